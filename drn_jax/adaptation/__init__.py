@@ -1,0 +1,1 @@
+"""Adaptation to low-resolution pictures that have no high-resolution version."""

@@ -1,0 +1,105 @@
+"""One function for each command. Each imports only what it needs, to start quickly."""
+
+import argparse
+import logging
+import pathlib
+from typing import TYPE_CHECKING
+
+from etils import epath
+
+from drn_jax.errors import UserError
+from drn_jax.weights import file, lookup
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
+_log = logging.getLogger(__name__)
+
+
+def _take_sizes(config: "ConfigDict", weights: file.Weights, flags: argparse.Namespace) -> None:
+    """The weights set the model's sizes, unless the user asked for others."""
+    for name, size in weights.model.settings.items():
+        overridden = any(text.startswith(f"--config.model.{name}=") for text in flags.overrides)
+        by_config = flags.command == "train" and (name == "scale" or flags.config.endswith((":S", ":L")))
+        if config.model[name] != size and (overridden or by_config):
+            raise UserError(
+                f"{flags.weights} is DRN {weights.model}, but the config asks for model.{name}="
+                f"{config.model[name]}. Name weights and a config of the same shape."
+            )
+        config.model[name] = size
+    _log.info("Starting from %s, which makes the model DRN %s.", flags.weights, weights.model)
+
+
+def _open_run(flags: argparse.Namespace) -> "tuple[ConfigDict, epath.Path, file.Weights | None] | None":
+    """The config, workdir and starting weights of `train` or `adapt`; None after a dry run."""
+    from drn_jax import config_files
+    from drn_jax.training import hosts
+
+    config = config_files.load(flags.config, flags.overrides)
+    hosts.connect(flags.coordinator, flags.hosts, flags.host, flags.cluster)
+    if not hosts.is_first():
+        logging.getLogger("drn_jax").setLevel(logging.ERROR)
+    path = epath.Path(flags.workdir or f"runs/{config_files.run_name(flags.config)}").expanduser()
+    weights = None
+    if flags.weights:
+        origin = lookup.locate(flags.weights)
+        if origin.suffix == ".safetensors" and pathlib.Path(origin).resolve().parent == pathlib.Path(path).resolve():
+            raise UserError(f"The run would overwrite its starting weights, {origin}. Name another --workdir.")
+        weights = lookup.load(flags.weights, flags.dual_weights)
+        _take_sizes(config, weights, flags)
+    elif flags.dual_weights:
+        raise UserError("--dual_weights goes with --weights. Name the primal network's file too.")
+    if flags.dry_run:
+        from drn_jax.training import plan, train
+
+        config = train.settle(config)
+        print(plan.dry_run(plan.make(config), config))
+        return None
+    return config, path, weights
+
+
+def train(flags: argparse.Namespace) -> None:
+    if run := _open_run(flags):
+        from drn_jax.training import train
+
+        train.train(*run)
+
+
+def adapt(flags: argparse.Namespace) -> None:
+    if run := _open_run(flags):
+        from drn_jax.adaptation import adapt, footage
+
+        config, path, weights = run
+        assert weights
+        adapt.adapt(config, path, weights, footage.read(flags.source, config.adapt.pictures))
+
+
+def evaluate(flags: argparse.Namespace) -> None:
+    from drn_jax.evaluation import report
+
+    report.evaluate(
+        flags.sets, flags.weights, flags.predictions, flags.scale, flags.degradation, flags.self_ensemble, flags.output
+    )
+
+
+def upscale(flags: argparse.Namespace) -> None:
+    from drn_jax.inference import upscale
+    from drn_jax.inference.predictor import Predictor
+
+    if not flags.weights and flags.scale not in (None, 4, 8):
+        raise UserError(f"The shipped weights enlarge ×4 or ×8, not ×{flags.scale}. Use --height for other sizes.")
+    weights = lookup.load(flags.weights or f"x{flags.scale or 4}-real", scale=flags.scale)
+    options = upscale.Options(flags.height, flags.self_ensemble, flags.start, flags.duration, flags.crf)
+    upscale.upscale(Predictor(weights, flags.tile), flags.inputs, flags.output, options, flags.overwrite)
+
+
+def degrade(flags: argparse.Namespace) -> None:
+    from drn_jax.evaluation import degrade
+
+    degrade.degrade_folder(flags.folder, flags.scale, flags.degradation, flags.output, flags.overwrite)
+
+
+def convert(flags: argparse.Namespace) -> None:
+    from drn_jax.weights import convert
+
+    convert.convert(flags.weights, flags.dual_weights, flags.scale, flags.output, flags.float16, flags.overwrite)

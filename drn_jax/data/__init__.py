@@ -1,0 +1,1 @@
+"""From named sources, through the decoded cache, to batches."""

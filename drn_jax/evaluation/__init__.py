@@ -1,0 +1,1 @@
+"""Benchmark scores, tables and figures."""

@@ -1,0 +1,1 @@
+"""Pictures on the host: files, resizing, degradations and scores."""

@@ -1,0 +1,158 @@
+"""Finds, reads and writes picture files, all through libvips."""
+
+import contextlib
+import dataclasses
+import io
+from collections.abc import Callable, Iterator
+from typing import IO
+
+import numpy as np
+import pyvips
+from etils import epath
+
+from drn_jax import storage
+from drn_jax.errors import UserError
+
+WRITABLE = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff")
+# BMP, HEIC and JPEG XL are listed so that, where libvips lacks them, they are named, not missed.
+SUFFIXES = (*WRITABLE, ".jfif", ".gif", ".avif", ".bmp", ".heic", ".heif", ".jxl", ".ppm", ".pgm")
+MAX_PIXELS = 500_000_000  # The largest camera files, made by pixel shift, have 400 million.
+
+pyvips.cache_set_max(0)  # It would keep every decoded picture's memory.
+
+
+@dataclasses.dataclass(frozen=True)
+class Picture:
+    """A file's pixels, upright, as uint8 or uint16."""
+
+    colour: np.ndarray  # [H, W, 1] or [H, W, 3]
+    alpha: np.ndarray | None = None  # [H, W, 1], not premultiplied
+    profile: bytes | None = None  # ICC
+
+    def rgb(self) -> np.ndarray:
+        """uint8 [H, W, 3], without alpha."""
+        pixels = self.colour
+        if pixels.dtype == np.uint16:
+            pixels = ((pixels.astype(np.uint32) + 128) // 257).astype(np.uint8)
+        return pixels.repeat(3, axis=2) if pixels.shape[2] == 1 else pixels
+
+
+def find(
+    folder: epath.Path,
+    suffixes: tuple[str, ...] = SUFFIXES,
+    choose: Callable[[list[epath.Path]], list[epath.Path]] = lambda entries: entries,
+) -> list[epath.Path]:
+    """Files below `folder` in a fixed order, hidden ones apart. `choose` narrows each listing."""
+    found = []
+    for path in choose(sorted(p for p in folder.iterdir() if not p.name.startswith((".", "@eaDir")))):
+        if path.suffix.lower() in suffixes:
+            found.append(path)
+        elif path.is_dir():
+            found += find(path, suffixes, choose)
+    return found
+
+
+@contextlib.contextmanager
+def _opened(stream: IO[bytes], name: object) -> Iterator[pyvips.Image]:
+    """The upright image, of which only the header has been read."""
+    source = pyvips.SourceCustom()
+    source.on_read(stream.read)
+    source.on_seek(stream.seek)
+    try:
+        image = pyvips.Image.new_from_source(source, "", fail_on="error")
+        if image.width * image.height > MAX_PIXELS:
+            raise UserError(
+                f"{name} is {image.width}×{image.height}, past the limit of "
+                f"{MAX_PIXELS // 10**6} megapixels. Cut it into parts."
+            )
+        yield image.autorot()
+    except pyvips.Error as error:
+        reason = (error.detail.strip() or error.message).splitlines()[0]
+        raise UserError(
+            f"{name} is damaged or of a kind that cannot be read ({reason}). Save it again as PNG."
+        ) from None
+
+
+def size(stream: IO[bytes], name: object) -> tuple[int, int]:
+    """(height, width) when upright, from the header."""
+    with _opened(stream, name) as image:
+        return image.height, image.width
+
+
+def decode(stream: IO[bytes], name: object) -> Picture:
+    # libvips shows an animated PNG's first frame and no page count, so look for its acTL chunk.
+    start = stream.read(1 << 16)
+    animated = start.startswith(b"\x89PNG") and b"\0\0\0\x08acTL" in start.partition(b"IDAT")[0]
+    stream.seek(0)
+    with _opened(stream, name) as image:
+        if animated or image.get_n_pages() > 1:
+            raise UserError(f"{name} has several frames or pages. Save them as pictures or a video.")
+        if image.interpretation == "cmyk":
+            depth = 16 if image.format == "ushort" else 8
+            image = image.icc_transform("srgb", input_profile="cmyk", embedded=True, depth=depth)
+        elif image.interpretation in ("lab", "labq", "labs"):
+            image = image.colourspace("srgb")
+        if image.format not in ("uchar", "ushort") or image.bands > 4:
+            raise UserError(
+                f"{name} has {image.bands} channels of {image.format}. Save it as grey or RGB, "
+                "with 8 or 16 bits."
+            )
+        pixels = image.numpy().reshape(image.height, image.width, image.bands)
+        profile = image.get("icc-profile-data") if image.get_typeof("icc-profile-data") else None
+    if pixels.shape[2] in (2, 4):
+        return Picture(pixels[..., :-1], pixels[..., -1:], profile)
+    return Picture(pixels, None, profile)
+
+
+def read(path: epath.PathLike) -> Picture:
+    with epath.Path(path).open("rb") as stream:
+        return decode(stream, path)  # type: ignore[arg-type]
+
+
+def to_vips(pixels: np.ndarray) -> pyvips.Image:
+    """Wraps uint8 or uint16 [H, W, C] without a copy."""
+    height, width, bands = pixels.shape
+    deep = pixels.dtype == np.uint16
+    image = pyvips.Image.new_from_memory(
+        np.ascontiguousarray(pixels).data, width, height, bands, "ushort" if deep else "uchar"
+    )
+    grey, colour = ("grey16", "rgb16") if deep else ("b-w", "srgb")
+    return image.copy(interpretation=grey if bands < 3 else colour)
+
+
+def check_writable(picture: Picture, suffix: str, scale: int = 1) -> None:
+    """Refuses a format that would lose what the picture has, at `scale` times its size."""
+    side = max(picture.colour.shape[:2]) * scale
+    jpeg, webp = suffix.lower() in (".jpg", ".jpeg"), suffix.lower() == ".webp"
+    for lost, what in (
+        (jpeg and picture.alpha is not None and picture.alpha.min() < 255, "transparency"),
+        ((jpeg or webp) and picture.colour.dtype == np.uint16, "16 bits"),
+        ((jpeg and side > 65500) or (webp and side > 16383), f"a side of {side} pixels"),
+    ):
+        if lost:
+            raise UserError(f"A {suffix} file cannot hold {what}. Name a .png or .tif output.")
+
+
+def encode(picture: Picture, suffix: str = ".png") -> bytes:
+    image = to_vips(picture.colour)
+    if picture.alpha is not None:
+        image = image.bandjoin(to_vips(picture.alpha)).copy()
+    if picture.profile:
+        image.set_type(pyvips.GValue.blob_type, "icc-profile-data", picture.profile)
+    options = {
+        ".png": {"compression": 3, "filter": "paeth"},
+        ".jpg": {"Q": 95},
+        ".webp": {"lossless": True},
+        ".tif": {"compression": "deflate", "bigtiff": picture.colour.nbytes > 2**31},
+    }[{".jpeg": ".jpg", ".tiff": ".tif"}.get(suffix.lower(), suffix.lower())]
+    return image.write_to_buffer(suffix.lower(), keep="icc", **options)
+
+
+def write(path: epath.PathLike, picture: Picture | np.ndarray) -> None:
+    picture = picture if isinstance(picture, Picture) else Picture(picture)
+    storage.write(path, encode(picture, epath.Path(path).suffix))
+
+
+def recompress(image: np.ndarray, suffix: str, **options: object) -> np.ndarray:
+    """uint8 RGB after a trip through a lossy format."""
+    return decode(io.BytesIO(to_vips(image).write_to_buffer(suffix, **options)), suffix).colour

@@ -1,0 +1,1 @@
+"""The one predictor, and pictures and video through it."""

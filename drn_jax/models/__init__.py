@@ -1,0 +1,1 @@
+"""The primal and dual networks, and the operations that they are made of."""

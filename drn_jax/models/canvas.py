@@ -1,0 +1,62 @@
+"""Lets a network run on a padded picture or on a tile as if it saw the whole picture.
+
+Only two operations look beyond a pixel's neighbours' values: a convolution sees the border, and a
+gate's mean sees everything. Both consult the canvas, so no network needs to know about it.
+"""
+
+import contextlib
+import contextvars
+import dataclasses
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+
+from drn_jax.kernels import convolution
+
+
+@dataclasses.dataclass
+class Canvas:
+    """Sizes are (rows, columns) of the input; finer feature maps scale them up."""
+
+    rows: int  # Of the padded input.
+    extent: jax.Array  # The top left part of it that is picture.
+    core: jax.Array  # [2, 2]: start and stop of the part that means are taken over.
+    given: list[jax.Array] | None = None  # The whole picture's means, in order of use.
+    use_given: jax.Array | bool = True
+    measured: list[jax.Array] = dataclasses.field(default_factory=list)
+
+    def extent_of(self, x: jax.Array) -> jax.Array:
+        return self.extent * x.shape[1] // self.rows
+
+    def mean(self, x: jax.Array) -> jax.Array:
+        """Records the mean over the core and the batch, and returns it or the given one."""
+        start, stop = self.core * x.shape[1] // self.rows
+        weight = convolution.inside(x, start, stop).reshape(1, -1).astype(x.dtype)
+        sums = jnp.matmul(
+            weight,
+            x.reshape(len(x), -1, x.shape[-1]),
+            precision="highest",
+            preferred_element_type=jnp.float32,
+        )
+        own = sums.mean(axis=(0, 1)) / jnp.prod(stop - start)
+        self.measured.append(own)
+        if self.given is not None:
+            own = jnp.where(self.use_given, self.given[len(self.measured) - 1], own)
+        return own.reshape(1, 1, 1, -1)
+
+
+_current: contextvars.ContextVar[Canvas | None] = contextvars.ContextVar("canvas", default=None)
+
+
+def current() -> Canvas | None:
+    return _current.get()
+
+
+@contextlib.contextmanager
+def using(canvas: Canvas) -> Iterator[None]:
+    token = _current.set(canvas)
+    try:
+        yield
+    finally:
+        _current.reset(token)

@@ -1,0 +1,35 @@
+"""Counts a network's arithmetic and memory from its traced program, so edits to it are counted too."""
+
+import dataclasses
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from drn_jax.kernels import convolution
+from drn_jax.models.drn import DRN
+
+
+class Cost(NamedTuple):
+    """Of one forward pass of the plain P, for each input pixel."""
+
+    multiply_adds: float
+    activations: float  # Values that all its convolutions write.
+    largest_activation: float
+
+
+@functools.cache
+def per_pixel(model: DRN) -> Cost:
+    model, side = dataclasses.replace(model, remat=False, scan=False), 96
+    with convolution.plain_only():
+        image = jax.ShapeDtypeStruct((1, side, side, 3), jnp.float32)
+        program = jax.make_jaxpr(model.enlarge)(model.shapes["primal"], image)
+    multiply_adds, sizes = 0, []
+    for equation in program.eqns:
+        if equation.primitive.name in ("conv_general_dilated", "dot_general"):
+            result, kernel = equation.outvars[0].aval, equation.invars[1].aval
+            sizes.append(math.prod(result.shape))  # type: ignore[attr-defined]
+            multiply_adds += sizes[-1] * math.prod(kernel.shape[:-1])  # type: ignore[attr-defined]
+    return Cost(*(total / side**2 for total in (multiply_adds, sum(sizes), max(sizes))))

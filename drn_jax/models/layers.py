@@ -1,0 +1,90 @@
+"""The operations that both networks are made of."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+
+from drn_jax.imaging import resize
+from drn_jax.kernels import convolution
+from drn_jax.models import canvas
+
+RGB_MEAN = 255 * np.array([0.4488, 0.4371, 0.4040], np.float32)  # Of DIV2K.
+
+
+def convolve(
+    x: jax.Array, kernel: jax.Array, bias: jax.Array | None, stride: int = 1, relu: bool = False
+) -> jax.Array:
+    """Convolves in x's type, zero-padded at the picture's border."""
+    extent = view.extent_of(x) if (view := canvas.current()) else None
+    bias = None if bias is None else bias.astype(x.dtype)
+    return convolution.convolve(x, kernel.astype(x.dtype), bias, stride, relu, extent)
+
+
+def spatial_mean(x: jax.Array) -> jax.Array:
+    """[N, H, W, C] to float32 [N, 1, 1, C]: the mean over the whole picture."""
+    if view := canvas.current():
+        return view.mean(x)
+    return x.mean(axis=(1, 2), keepdims=True, dtype=jnp.float32)
+
+
+def pixel_shuffle(x: jax.Array) -> jax.Array:
+    """[N, H, W, 4C] to [N, 2H, 2W, C], reading channel 4c + 2·dy + dx as PyTorch does."""
+    n, height, width, _ = x.shape
+    x = x.reshape(n, height, width, -1, 2, 2).transpose(0, 1, 4, 2, 5, 3)
+    return x.reshape(n, 2 * height, 2 * width, -1)
+
+
+def bicubic(x: jax.Array, scale: int) -> jax.Array:
+    """Enlarges with PyTorch's bicubic: a = -0.75, clamped at the border, not clipped."""
+    n, height, width, channels = x.shape
+    taps = resize.enlarging_taps(scale, a=-0.75).astype(np.float32)  # [5, scale]
+    x = jnp.pad(x, ((0, 0), (2, 2), (2, 2), (0, 0)), mode="edge")
+    neighbours = jnp.concatenate([x[:, :, i : i + width] for i in range(5)], axis=-1)
+    x = jnp.matmul(neighbours, np.kron(taps, np.eye(channels, dtype=np.float32)), precision="highest")
+    x = x.reshape(n, height + 4, 1, width * scale * channels)
+    x = sum(x[:, i : i + height] * taps[i, :, None] for i in range(5))  # type: ignore[assignment]
+    return x.reshape(n, height * scale, width * scale, channels)
+
+
+def _uniform(fan_in: int) -> Callable[..., jax.Array]:
+    """PyTorch's default for weights and biases alike."""
+    bound = 1 / math.sqrt(fan_in)
+
+    def init(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        # Drawn flat, which compiles in half the time.
+        return jax.random.uniform(key, (math.prod(shape),), jnp.float32, -bound, bound).reshape(shape)
+
+    return init
+
+
+class Conv(nn.Module):
+    """A convolution with float32 parameters that computes in its input's type."""
+
+    features: int
+    size: int = 3
+    stride: int = 1
+    use_bias: bool = True
+    relu: bool = False  # The same as nn.relu after it, in one pass over memory.
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        init = _uniform(self.size**2 * x.shape[-1])
+        kernel = self.param("kernel", init, (self.size, self.size, x.shape[-1], self.features))
+        bias = self.param("bias", init, (self.features,)) if self.use_bias else None
+        return convolve(x, kernel, bias, self.stride, self.relu)
+
+
+class MeanShift(nn.Module):
+    """Starts by adding `sign` times the mean colour. It is trained, as in the official code."""
+
+    sign: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        kernel = self.param("kernel", lambda _: jnp.eye(3).reshape(1, 1, 3, 3))
+        bias = self.param("bias", lambda _: jnp.asarray(self.sign * RGB_MEAN))
+        return convolve(x, kernel, bias)

@@ -1,0 +1,1 @@
+"""Weights in and out: our file, the official files and exports."""
