@@ -19,6 +19,12 @@ def is_remote(path: epath.PathLike) -> bool:
     return "://" in os.fspath(path)
 
 
+def is_within(path: epath.PathLike, folder: epath.PathLike) -> bool:
+    """Whether `path` is `folder` or lies below it, links followed."""
+    inner, outer = (p if is_remote(p) else os.path.realpath(p) for p in (path, folder))
+    return pathlib.PurePath(inner).is_relative_to(outer)
+
+
 @contextlib.contextmanager
 def replacing(path: epath.PathLike) -> Iterator[pathlib.Path]:
     """Yields a hidden local file to write, which takes `path`'s place if nothing goes wrong."""

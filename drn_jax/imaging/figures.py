@@ -6,9 +6,9 @@ import numpy as np
 import scipy.ndimage
 from PIL import Image, ImageDraw, ImageFont
 
-from drn_jax.imaging import scores
+from drn_jax.imaging import resize, scores
 
-_GAP, _LINE = 6, 18
+_GAP, _LINE, _CLOSE_UP = 6, 18, 224
 
 
 def captioned(image: np.ndarray, caption: str, lines: int = 1) -> np.ndarray:
@@ -46,3 +46,20 @@ def busiest(image: np.ndarray, side: int) -> tuple[slice, slice]:
     boxes = sums[side:, side:] - sums[side:, :-side] - sums[:-side, side:] + sums[:-side, :-side]
     top, left = map(int, np.unravel_index(boxes.argmax(), boxes.shape))
     return slice(top, top + side), slice(left, left + side)
+
+
+def close_ups(whole: np.ndarray, views: Mapping[str, np.ndarray], caption: str, side: int) -> np.ndarray:
+    """The picture with its busiest square marked, beside that square of each view, enlarged."""
+    rows, columns = region = busiest(whole, side)
+    zoom = max(1, round(_CLOSE_UP / (rows.stop - rows.start)))
+    crops = [captioned(resize.repeat(view[region], zoom), name, lines=2) for name, view in views.items()]
+    across = (len(crops) + 1) // 2 if len(crops) > 3 else len(crops)
+    grid = join([join(crops[i : i + across], axis=1) for i in range(0, len(crops), across)], axis=0)
+
+    ratio = min((len(grid) - 2 * _LINE - 4) / len(whole), 2 * len(grid) / whole.shape[1])
+    page = Image.fromarray(
+        resize.to_uint8(resize.bicubic(whole, *(max(1, round(n * ratio)) for n in whole.shape[:2])))
+    )
+    box = [edge * ratio for edge in (columns.start, rows.start, columns.stop, rows.stop)]
+    ImageDraw.Draw(page).rectangle(box, outline="red", width=2)
+    return join([captioned(np.asarray(page), caption), grid], axis=1)

@@ -1,4 +1,4 @@
-"""Finds, reads and writes picture files, all through libvips."""
+"""Finds, reads and writes picture files, through libvips."""
 
 import contextlib
 import dataclasses
@@ -9,12 +9,13 @@ from typing import IO
 import numpy as np
 import pyvips
 from etils import epath
+from PIL import Image
 
 from drn_jax import storage
 from drn_jax.errors import UserError
 
 WRITABLE = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff")
-# BMP, HEIC and JPEG XL are listed so that, where libvips lacks them, they are named, not missed.
+# HEIC and JPEG XL are listed so that, where libvips lacks them, they are named, not missed.
 SUFFIXES = (*WRITABLE, ".jfif", ".gif", ".avif", ".bmp", ".heic", ".heif", ".jxl", ".ppm", ".pgm")
 MAX_PIXELS = 500_000_000  # The largest camera files, made by pixel shift, have 400 million.
 
@@ -38,13 +39,15 @@ class Picture:
 
 
 def find(
-    folder: epath.Path,
+    folder: epath.PathLike,
     suffixes: tuple[str, ...] = SUFFIXES,
     choose: Callable[[list[epath.Path]], list[epath.Path]] = lambda entries: entries,
 ) -> list[epath.Path]:
     """Files below `folder` in a fixed order, hidden ones apart. `choose` narrows each listing."""
     found = []
-    for path in choose(sorted(p for p in folder.iterdir() if not p.name.startswith((".", "@eaDir")))):
+    for path in choose(
+        sorted(p for p in epath.Path(folder).iterdir() if not p.name.startswith((".", "@eaDir")))
+    ):
         if path.suffix.lower() in suffixes:
             found.append(path)
         elif path.is_dir():
@@ -52,9 +55,27 @@ def find(
     return found
 
 
+def _is_bmp(stream: IO[bytes]) -> bool:
+    start = stream.read(2)
+    stream.seek(0)
+    return start == b"BM"
+
+
+def _bmp_as_png(stream: IO[bytes], name: object) -> IO[bytes]:
+    """Set5 and Set14 are handed round as BMP, the one common format that libvips's wheel lacks."""
+    try:
+        Image.open(stream).save(png := io.BytesIO(), "PNG", compress_level=0)
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise UserError(f"{name} is damaged or too large a BMP ({error}). Save it again as PNG.") from None
+    png.seek(0)
+    return png
+
+
 @contextlib.contextmanager
 def _opened(stream: IO[bytes], name: object) -> Iterator[pyvips.Image]:
     """The upright image, of which only the header has been read."""
+    if _is_bmp(stream):
+        stream = _bmp_as_png(stream, name)
     source = pyvips.SourceCustom()
     source.on_read(stream.read)
     source.on_seek(stream.seek)
@@ -120,9 +141,8 @@ def to_vips(pixels: np.ndarray) -> pyvips.Image:
     return image.copy(interpretation=grey if bands < 3 else colour)
 
 
-def check_writable(picture: Picture, suffix: str, scale: int = 1) -> None:
-    """Refuses a format that would lose what the picture has, at `scale` times its size."""
-    side = max(picture.colour.shape[:2]) * scale
+def check_writable(picture: Picture, suffix: str, side: int) -> None:
+    """Refuses a format that would lose what the picture has once its longer side is `side`."""
     jpeg, webp = suffix.lower() in (".jpg", ".jpeg"), suffix.lower() == ".webp"
     for lost, what in (
         (jpeg and picture.alpha is not None and picture.alpha.min() < 255, "transparency"),
@@ -139,13 +159,14 @@ def encode(picture: Picture, suffix: str = ".png") -> bytes:
         image = image.bandjoin(to_vips(picture.alpha)).copy()
     if picture.profile:
         image.set_type(pyvips.GValue.blob_type, "icc-profile-data", picture.profile)
-    options = {
+    options: dict[str, dict] = {
         ".png": {"compression": 3, "filter": "paeth"},
         ".jpg": {"Q": 95},
         ".webp": {"lossless": True},
         ".tif": {"compression": "deflate", "bigtiff": picture.colour.nbytes > 2**31},
-    }[{".jpeg": ".jpg", ".tiff": ".tif"}.get(suffix.lower(), suffix.lower())]
-    return image.write_to_buffer(suffix.lower(), keep="icc", **options)
+    }
+    suffix = {".jpeg": ".jpg", ".tiff": ".tif"}.get(suffix.lower(), suffix.lower())
+    return image.write_to_buffer(suffix, keep="icc", **options[suffix])
 
 
 def write(path: epath.PathLike, picture: Picture | np.ndarray) -> None:

@@ -1,0 +1,71 @@
+import os
+import socket
+import types
+
+import pytest
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+for launcher in (
+    "SLURM_STEP_NUM_TASKS",
+    "OMPI_COMM_WORLD_SIZE",
+    "TPU_WORKER_HOSTNAMES",
+    "TPU_PROCESS_ADDRESSES",
+):
+    os.environ.pop(launcher, None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _cache(request):
+    """Compiled programs are shared among the tests, and kept out of the user's own cache."""
+    from drn_jax import runtime
+
+    os.environ["DRN_JAX_CACHE"] = str(request.config.cache.mkdir("drn-jax"))
+    runtime.cache_compilations()
+
+
+@pytest.fixture(autouse=True)
+def _loopback_only(monkeypatch):
+    resolve = socket.getaddrinfo
+
+    def guarded(host, *args, **kwargs):
+        assert host in ("127.0.0.1", "localhost"), f"A test reached for {host}."
+        return resolve(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+
+
+@pytest.fixture
+def shared():
+    from helpers import SHARED
+
+    if not (SHARED / "data").is_dir():
+        pytest.skip("needs the reference data in ../shared")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    from helpers import photo
+
+    from drn_jax.imaging import files
+
+    folder = tmp_path_factory.mktemp("photos")
+    for i in range(5):
+        files.write(folder / f"{i}.png", photo(48 + i, 56, 60 * i, 170))
+    return folder
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, checks its status, and returns what it printed."""
+    from drn_jax import main
+
+    def run(*words, status=0):
+        capsys.readouterr()
+        actual = main.main(list(map(str, words)))
+        out, err = capsys.readouterr()
+        assert actual == status, out + err
+        return types.SimpleNamespace(out=out, err=err)
+
+    return run
