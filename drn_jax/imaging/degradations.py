@@ -36,8 +36,14 @@ BENCHMARK = {"bicubic": resize.shrink, "nearest": nearest, "bd": bd}
 FILTERS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "point": lambda x: np.isclose(np.abs(x), np.abs(x).min()) * 1.0,
     "area": lambda x: (np.abs(x) < 0.5) * 1.0,
+    "bilinear": lambda x: np.maximum(1 - np.abs(x), 0),
     "bicubic": resize.cubic,
     "lanczos": lambda x: np.sinc(x) * np.sinc(x / 3) * (np.abs(x) < 3),
+}
+CODECS: dict[str, dict] = {
+    "JPEG": {"suffix": ".jpg", "subsample_mode": "on"},
+    "JPEG 4:4:4": {"suffix": ".jpg", "subsample_mode": "off"},
+    "video": {"suffix": ".webp", "effort": 0},  # A lossy WebP file is a key frame of VP8 video.
 }
 
 
@@ -50,7 +56,7 @@ class Kernel:
     across: float = 0.0
     angle: float = 0.0  # Degrees, clockwise from horizontal.
 
-    @functools.lru_cache(maxsize=4096)  # noqa: B019 - small values, shared by many examples
+    @functools.lru_cache(maxsize=1024)  # noqa: B019 - small values, shared by many examples
     def weights(self, scale: int) -> np.ndarray:
         """Over the HR pixels of 2·RADIUS + 1 cells each way. They sum to 1."""
         side = (2 * RADIUS + 1) * scale
@@ -83,9 +89,11 @@ def _sample(hr: np.ndarray, weights: np.ndarray, scale: int) -> np.ndarray:
     cells = np.ascontiguousarray(cells, np.float32).reshape(scale**2, -1)
     kernel = weights.reshape(taps, scale, taps, scale).swapaxes(1, 2).reshape(taps**2, -1)
     planes = (kernel @ cells).reshape(taps, taps, height, width, 3)
-    rows, columns = (np.clip(np.arange(n) + np.arange(taps)[:, None] - RADIUS, 0, n - 1) for n in (height, width))
-    planes = sum(planes[i].take(rows[i], axis=1) for i in range(taps))  # type: ignore[assignment]
-    return sum(planes[j].take(columns[j], axis=1) for j in range(taps))  # type: ignore[return-value]
+    rows, columns = (
+        np.clip(np.arange(n) + np.arange(taps)[:, None] - RADIUS, 0, n - 1) for n in (height, width)
+    )
+    planes = functools.reduce(np.add, (planes[i].take(rows[i], axis=1) for i in range(taps)))
+    return functools.reduce(np.add, (planes[j].take(columns[j], axis=1) for j in range(taps)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +103,7 @@ class Degradation:
     kernel: Kernel = Kernel()
     noise: float = 0.0  # σ in grey levels.
     grey_noise: bool = False  # The same in the three channels.
-    codec: str = ""  # "jpeg", or "video": WebP, which is a key frame of the VP8 video codec.
+    codec: str = ""  # One of CODECS.
     quality: int = 100
 
     def __call__(self, hr: np.ndarray, scale: int, rng: np.random.Generator) -> np.ndarray:
@@ -112,14 +120,12 @@ class Degradation:
             return lr
         top, left = rng.integers(16, size=2)  # Moves the codec's grid, or P would learn its place.
         lr = np.pad(lr, ((top, 0), (left, 0), (0, 0)), mode="symmetric")
-        if self.codec == "jpeg":
-            return files.recompress(lr, ".jpg", Q=self.quality, subsample_mode="on")[top:, left:]
-        return files.recompress(lr, ".webp", Q=self.quality, effort=0)[top:, left:]
+        return files.recompress(lr, Q=self.quality, **CODECS[self.codec])[top:, left:]
 
 
 def real(hr: np.ndarray, scale: int, rng: np.random.Generator) -> np.ndarray:
     """A degradation drawn afresh from the range that the `-real` weights are trained on."""
-    kernel = Kernel(rng.choice(list(FILTERS), p=[0.35, 0.2, 0.35, 0.1]).item())
+    kernel = Kernel(rng.choice(list(FILTERS), p=[0.35, 0.15, 0.05, 0.35, 0.1]).item())
     if rng.random() < 0.5:
         along = round(rng.uniform(0.15, 0.6), 2)
         across = along if rng.random() < 0.6 else along / 2
@@ -128,7 +134,7 @@ def real(hr: np.ndarray, scale: int, rng: np.random.Generator) -> np.ndarray:
         kernel,
         noise=rng.uniform(1, 10) if rng.random() < 0.25 else 0.0,
         grey_noise=rng.random() < 0.4,
-        codec=rng.choice(["", "jpeg", "video"], p=[0.55, 0.35, 0.1]).item(),
+        codec=rng.choice(["", "JPEG", "video"], p=[0.55, 0.35, 0.1]).item(),
         quality=int(rng.integers(50, 96)),
     )(hr, scale, rng)
 

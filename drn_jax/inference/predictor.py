@@ -1,5 +1,6 @@
 """The one predictor, behind validation, `eval`, `upscale` and `drn_jax.load`."""
 
+import dataclasses
 import functools
 import math
 
@@ -61,7 +62,9 @@ class Predictor:
     def __init__(self, weights: Weights, tile: int | None = None, dtype: str = "auto") -> None:
         if tile is not None and tile < 16:
             raise UserError(f"A tile must be at least 16 pixels wide, not {tile}.")
-        self.model = DRN(**weights.model.settings, dtype=runtime.compute_dtype(dtype))
+        self.model = dataclasses.replace(
+            weights.model, dtype=runtime.compute_dtype(dtype), remat=False, scan=False
+        )
         self.scale = self.model.scale
         self._primal = jax.device_put(weights.params["primal"], jax.local_devices()[0])
         self._tile = tile
@@ -75,8 +78,15 @@ class Predictor:
           one_size: many pictures of this size will follow, so compile for it rather than pad.
         """
         lr = np.asarray(lr)
-        if lr.dtype not in (np.uint8, np.uint16) or lr.ndim < 2 or lr.shape[2:] not in ((), (1,), (3,)) or not lr.size:
-            raise UserError(f"Expected a uint8 or uint16 picture of shape [H, W, 3], not {lr.dtype} {lr.shape}.")
+        if (
+            lr.dtype not in (np.uint8, np.uint16)
+            or lr.ndim < 2
+            or lr.shape[2:] not in ((), (1,), (3,))
+            or not lr.size
+        ):
+            raise UserError(
+                f"Expected a uint8 or uint16 picture of shape [H, W, 3], not {lr.dtype} {lr.shape}."
+            )
         picture = np.atleast_3d(lr)
         shape = (self.scale * lr.shape[0], self.scale * lr.shape[1], picture.shape[2])
         sr = np.empty(shape, lr.dtype)

@@ -1,0 +1,57 @@
+"""Enlarges all that a picture file holds: its colours, at their own depth, and its transparency."""
+
+import numpy as np
+import scipy.ndimage
+
+from drn_jax.imaging import files
+from drn_jax.inference.predictor import Predictor
+
+
+def _bled(colour: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    """Gives hidden pixels the nearest visible colour, so that theirs cannot seep into an edge."""
+    hidden = alpha[..., 0] <= scipy.ndimage.maximum_filter(alpha[..., 0], 5) // 16
+    if hidden.all() or not hidden.any():
+        return colour
+    return colour[*scipy.ndimage.distance_transform_edt(hidden, return_distances=False, return_indices=True)]
+
+
+def _colour(predictor: Predictor, colour: np.ndarray, self_ensemble: bool) -> np.ndarray:
+    """Sensors fill only the low bits of 16, which would all be one grey level to the network."""
+    gain = 65535 // max(int(colour.max()), 1) if colour.dtype == np.uint16 else 1
+    if gain < 4:
+        return predictor.upscale(colour, self_ensemble)
+    gain //= 2  # Leaves room for overshoot.
+    sr = predictor.upscale(colour * gain, self_ensemble)
+    np.minimum(sr, 65535 - gain, out=sr)
+    sr += gain // 2
+    sr //= gain
+    return sr
+
+
+def _alpha(predictor: Predictor, alpha: np.ndarray, self_ensemble: bool) -> np.ndarray:
+    """As sharp as the colours, but within its neighbours' range: opaque and clear stay exactly so."""
+    (height, width), scale = alpha.shape[:2], predictor.scale
+    if alpha.min() == alpha.max():
+        return np.full((height * scale, width * scale, 1), alpha.min())
+    low, high = (
+        f(alpha, (3, 3, 1))[:, None] for f in (scipy.ndimage.minimum_filter, scipy.ndimage.maximum_filter)
+    )
+    cells = predictor.upscale(alpha, self_ensemble).reshape(height, scale, width, scale)
+    return np.clip(cells, low, high, out=cells).reshape(height * scale, width * scale, 1)
+
+
+def _resized(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    if pixels.shape[:2] == size:
+        return pixels
+    image = files.to_vips(pixels).resize(size[1] / pixels.shape[1], vscale=size[0] / len(pixels))
+    return image.numpy().reshape(*size, -1)
+
+
+def enlarge(
+    predictor: Predictor, picture: files.Picture, size: tuple[int, int], self_ensemble: bool
+) -> files.Picture:
+    """Through the network, and then to `size` (height, width) if that is another."""
+    colour, alpha = picture.colour, picture.alpha
+    if alpha is not None:
+        colour, alpha = (_bled(colour, alpha), _resized(_alpha(predictor, alpha, self_ensemble), size))
+    return files.Picture(_resized(_colour(predictor, colour, self_ensemble), size), alpha, picture.profile)

@@ -1,0 +1,144 @@
+"""`upscale` on files as people save them. Pillow writes the inputs and reads the results where it can."""
+
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from helpers import difference, photo
+from PIL import Image, ImageCms, ImageOps
+
+import drn_jax
+from drn_jax.imaging import files, resize
+
+
+@pytest.fixture
+def upscale(cli, tmp_path):
+    def run(image, name="in.png", *flags, **options):
+        image.save(tmp_path / name, **options)
+        cli("upscale", tmp_path / name, "--weights=x4", "--overwrite", *flags)
+        return Image.open(tmp_path / "in_x4.png")
+
+    return run
+
+
+@pytest.mark.parametrize("name", ["in.png", "in.BMP", "in.tif", "in.webp"])
+def test_every_lossless_format_gives_the_same(upscale, name):
+    result = upscale(Image.fromarray(photo(20, 30)), name, lossless=True)
+    assert (np.asarray(result) == drn_jax.load("x4").upscale(photo(20, 30))).all()
+
+
+def test_grey_stays_grey_and_16_bits_stay_16(upscale):
+    grey = photo(24, 24)[..., 1]
+    plain = upscale(Image.fromarray(grey))
+    assert plain.mode == "L"
+    plain = np.asarray(plain)
+    for top in (65535, 200):
+        deep = upscale(Image.fromarray(np.round(grey * (top / 255)).astype(np.uint16)))
+        assert deep.mode == "I;16"
+        assert np.abs(np.asarray(deep) * (255 / top) - plain).mean() < 1.5
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize("flags", [(), ("--height=50",)])
+def test_a_white_disc_on_transparent_black_has_no_fringe(upscale, mode, flags):
+    disc = (np.hypot(*np.mgrid[-16:16, -16:16]) < 10).astype(np.uint8)
+    image = Image.fromarray(255 * np.dstack([disc] * 4))
+    result = np.asarray(
+        upscale(image.quantize() if mode == "P" else image.convert(mode), "in.png", *flags).convert("RGBA")
+    )
+    assert len(result) == (50 if flags else 128)
+    assert result[result[..., 3] > 0, :3].min() >= 250
+    assert result[0, 0, 3] == 0 and result[len(result) // 2, len(result) // 2, 3] == 255
+    assert result[..., 3].mean() / 255 == pytest.approx(disc.mean(), rel=0.03)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_orientation_is_applied_once(upscale, tmp_path, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    result = upscale(Image.fromarray(photo(16, 24)), "in.jpg", exif=exif, subsampling=0)
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(tmp_path / "in.jpg")))
+    assert np.abs(np.asarray(ImageOps.exif_transpose(result)) * 1.0 - resize.enlarge(upright, 4)).mean() < 5
+
+
+def test_a_profile_is_kept_and_cmyk_is_converted(upscale):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    assert upscale(Image.fromarray(photo(16, 16)), icc_profile=profile).info["icc_profile"] == profile
+    red, green, blue = np.asarray(upscale(Image.new("CMYK", (16, 16), (0, 255, 255, 0)), "in.jpg"))[30, 30]
+    assert red > 200 and green < 70 and blue < 70
+
+
+@pytest.mark.parametrize("suffix", [".gif", ".png", ".tif", ".webp"])
+def test_several_frames_are_refused(cli, tmp_path, suffix):
+    first, second = (Image.fromarray(photo(16, 16, top=top)) for top in (0, 100))
+    first.save(tmp_path / f"a{suffix}", save_all=True, append_images=[second])
+    assert "several frames" in cli("upscale", tmp_path / f"a{suffix}", status=1).err
+
+
+def test_a_vast_picture_is_refused_from_its_header(cli, tmp_path):
+    data = bytearray(files.encode(files.Picture(photo(8, 8))))
+    data[16:24] = struct.pack(">II", 30_000, 30_000)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    (tmp_path / "a.png").write_bytes(data)
+    assert "500 megapixels" in cli("upscale", tmp_path / "a.png", status=1).err
+
+
+def test_a_messy_folder(cli, tmp_path):
+    folder, out = tmp_path / "in", tmp_path / "in_x4"
+    for name in ("a.png", "a.jpg", "été/[1] café.PNG", "cut.png"):
+        files.write(folder / name, photo(12, 16))
+    (folder / "cut.png").write_bytes((folder / "cut.png").read_bytes()[:200])
+    (folder / "notes.txt").write_text("text")
+    said = cli("upscale", folder, "--weights=x4", status=1).err
+    assert "1 of 4" in said and "cut.png" in said
+    written = {path.relative_to(out).as_posix() for path in out.rglob("*") if path.is_file()}
+    assert written == {"a_png.png", "a_jpg.png", "été/[1] café.png"}
+
+    (folder / "cut.png").unlink()
+    (out / "a_png.png").write_text("mine")
+    assert "Kept" in cli("upscale", folder, "--weights=x4").err
+    assert (out / "a_png.png").read_text() == "mine"
+    for _ in range(2):  # The second run must not take the first one's results for inputs.
+        cli("upscale", folder, "--weights=x4", f"--output={folder / 'large'}")
+    assert len(files.find(folder / "large")) == 3
+
+
+def test_an_input_is_never_overwritten(cli, tmp_path):
+    files.write(source := tmp_path / "a.png", photo(8, 8))
+    (tmp_path / "link.png").symlink_to(source)
+    for name, output in (
+        (source, source),
+        (source, tmp_path),
+        (tmp_path, tmp_path),
+        (source, tmp_path / "link.png"),
+    ):
+        assert "input" in cli("upscale", name, f"--output={output}", "--overwrite", status=1).err
+    assert (files.read(source).rgb() == photo(8, 8)).all()
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--scale=3", "×4 or ×8"),
+        ("--tile=2", "at least 16"),
+        ("--height=0", "--height"),
+        ("--output=a.jpg", "transparency"),
+        ("--output=a.mp4", "cannot be written"),
+    ],
+)
+def test_mistakes(cli, tmp_path, monkeypatch, flag, message):
+    monkeypatch.chdir(tmp_path)
+    Image.new("RGBA", (8, 8)).save("in.png")
+    assert message in cli("upscale", "in.png", flag, status=1).err
+
+
+def test_real_files_come_out_as_pillow_sees_them(shared):
+    for path in files.find(shared / "data/formats"):
+        theirs = ImageOps.exif_transpose(Image.open(path))
+        if theirs.mode in ("RGB", "L", "P", "1") and "16" not in path.name:
+            ours = files.read(path)
+            shown = ours.alpha[..., 0] > 0 if ours.alpha is not None else slice(None)
+            assert difference(ours.rgb()[shown], np.asarray(theirs.convert("RGBA"))[shown][..., :3]) <= 2, (
+                path
+            )
