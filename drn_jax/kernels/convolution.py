@@ -32,7 +32,12 @@ def fast_paths_allowed() -> bool:
 def _conv(x: jax.Array, kernel: jax.Array, stride: int, padding: list, **dilation: tuple) -> jax.Array:
     layout = ("NHWC", "HWIO", "NHWC")
     return lax.conv_general_dilated(
-        x, kernel, (stride, stride), padding, dimension_numbers=layout, **dilation  # type: ignore[arg-type]
+        x,
+        kernel,
+        (stride, stride),
+        padding,
+        dimension_numbers=layout,
+        **dilation,  # type: ignore[arg-type]
     )
 
 
@@ -85,12 +90,7 @@ def inside(x: jax.Array, start: jax.Array, stop: jax.Array) -> jax.Array:
 
 
 def convolve(
-    x: jax.Array,
-    kernel: jax.Array,
-    bias: jax.Array | None,
-    stride: int,
-    relu: bool,
-    extent: jax.Array | None,
+    x: jax.Array, kernel: jax.Array, bias: jax.Array | None, stride: int, relu: bool, extent: jax.Array | None
 ) -> jax.Array:
     """`plain`, a bias and a ReLU. Pixels of x past `extent` (rows, columns) count as zero."""
     cpu = fast_paths_allowed() and runtime.on_cpu() and x.dtype == jnp.float32

@@ -5,7 +5,7 @@ multiply out. That saves half to three quarters of its work, and the network's l
 """
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -17,12 +17,12 @@ from drn_jax.models.blocks import Double
 from drn_jax.models.layers import convolve, pixel_shuffle
 
 
-def _unfolded(params: dict, x: jax.Array) -> jax.Array:
+def _unfolded(params: Mapping, x: jax.Array) -> jax.Array:
     x = convolve(x, params["expand"]["kernel"], params["expand"]["bias"])
     return convolve(pixel_shuffle(x), params["reduce"]["kernel"], params["reduce"]["bias"])
 
 
-def _folded(params: dict, x: jax.Array) -> jax.Array:
+def _folded(params: Mapping, x: jax.Array) -> jax.Array:
     n, height, width, channels = x.shape
     expand, reduce = params["expand"], params["reduce"]
 

@@ -7,6 +7,7 @@ import logging
 import os
 import pathlib
 import subprocess
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +21,7 @@ _TARGETS = ("drn_forward", "drn_input_gradient", "drn_kernel_gradient")
 def _build() -> pathlib.Path:
     """Compiles the library once for each source, JAX version, compiler and processor."""
     compiler = [os.environ.get("CXX", "c++"), "-std=c++17", "-O3", "-march=native"]
-    run = functools.partial(subprocess.run, check=True, capture_output=True)
+    run: Callable = functools.partial(subprocess.run, check=True, capture_output=True)
     features = run([*compiler, "-dM", "-E", "-xc++", os.devnull]).stdout
     key = hashlib.sha256(_SOURCE.read_bytes() + features + jax.__version__.encode()).hexdigest()
     library = storage.cache_root() / "kernels" / f"winograd-{key[:16]}.so"
@@ -64,9 +65,7 @@ def convolve(x: jax.Array, kernel: jax.Array, bias: jax.Array, relu: bool) -> ja
     return convolve_within(x, kernel, bias, relu, jnp.array(x.shape[1:3], jnp.int32))
 
 
-def _forward(
-    x: jax.Array, kernel: jax.Array, bias: jax.Array, relu: bool
-) -> tuple[jax.Array, tuple]:
+def _forward(x: jax.Array, kernel: jax.Array, bias: jax.Array, relu: bool) -> tuple[jax.Array, tuple]:
     y = convolve(x, kernel, bias, relu)
     return y, (x, kernel, y if relu else None)
 

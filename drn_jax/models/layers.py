@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
+from jax import lax
 
 from drn_jax.imaging import resize
 from drn_jax.kernels import convolution
@@ -43,10 +44,10 @@ def bicubic(x: jax.Array, scale: int) -> jax.Array:
     n, height, width, channels = x.shape
     taps = resize.enlarging_taps(scale, a=-0.75).astype(np.float32)  # [5, scale]
     x = jnp.pad(x, ((0, 0), (2, 2), (2, 2), (0, 0)), mode="edge")
-    neighbours = jnp.concatenate([x[:, :, i : i + width] for i in range(5)], axis=-1)
+    neighbours = jnp.concatenate([lax.slice_in_dim(x, i, i + width, axis=2) for i in range(5)], axis=-1)
     x = jnp.matmul(neighbours, np.kron(taps, np.eye(channels, dtype=np.float32)), precision="highest")
     x = x.reshape(n, height + 4, 1, width * scale * channels)
-    x = sum(x[:, i : i + height] * taps[i, :, None] for i in range(5))  # type: ignore[assignment]
+    x = sum(lax.slice_in_dim(x, i, i + height, axis=1) * taps[i, :, None] for i in range(5))  # type: ignore[assignment]
     return x.reshape(n, height * scale, width * scale, channels)
 
 

@@ -52,7 +52,7 @@ def check_names(found: dict[str, Any], wanted: dict[str, Any], origin: object, m
 
 
 def save(path: epath.PathLike, weights: Weights, dtype: type = np.float32) -> None:
-    tensors = {name: np.ascontiguousarray(array, dtype) for name, array in weights.tensors().items()}
+    tensors: dict = {name: np.ascontiguousarray(array, dtype) for name, array in weights.tensors().items()}
     header = {"format_version": FORMAT_VERSION, "model": weights.model.settings, "notes": weights.notes}
     # One key, because safetensors orders several at random and equal weights should be equal files.
     storage.write(path, safetensors.numpy.save(tensors, {"drn_jax": json.dumps(header)}))

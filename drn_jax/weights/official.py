@@ -55,7 +55,7 @@ def _names(path: tuple[str, ...], blocks: int) -> list[str]:
 def _tensors(params: Params, blocks: int) -> Iterator[tuple[str, np.ndarray]]:
     for path, array in traverse_util.flatten_dict(params).items():
         for name, part in zip(_names(path, blocks), array if "blocks" in path else [array], strict=True):
-            yield name, np.asarray(part).transpose(3, 2, 0, 1) if part.ndim == 4 else np.asarray(part)
+            yield (name, np.asarray(part).transpose(3, 2, 0, 1) if part.ndim == 4 else np.asarray(part))
 
 
 def to_state_dict(params: Params, model: DRN) -> StateDict:
@@ -100,13 +100,17 @@ def load(path: epath.PathLike) -> Weights:
     stages = sum(bool(re.fullmatch(r"tail\.\d+\.weight", name)) for name in state) - 1
     blocks = len({name.split(".")[2] for name in state if re.match(r"up_blocks\.0\.\d+\.body", name)})
     model = DRN(2**stages, blocks, len(state["head.weight"]))
-    return Weights(model, {"primal": _from_state_dict(state, model.shapes["primal"], model, path), "duals": {}})
+    return Weights(
+        model, {"primal": _from_state_dict(state, model.shapes["primal"], model, path), "duals": {}}
+    )
 
 
 def load_duals(path: epath.PathLike, model: DRN) -> Params:
     states = _unpickle(path)
     if not isinstance(states, list) or len(states) != model.stages:
-        raise UserError(f"{path} is not a list of {model.stages} duals. Name the file saved with P ({model}).")
+        raise UserError(
+            f"{path} is not a list of {model.stages} duals. Name the file saved with P ({model})."
+        )
     return {
         str(i): _from_state_dict(_arrays(state, path), model.shapes["duals"][str(i)], model, path)
         for i, state in enumerate(states)
