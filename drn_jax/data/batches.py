@@ -46,6 +46,7 @@ class Batches:
     degrade: degradations.Degrade | None = None  # Makes t₀ afresh for each crop.
     unpaired: Sequence[np.ndarray] = ()  # LR pictures.
     unpaired_count: int = 0
+    candidates: int = 1  # Each paired crop is the most detailed of so many.
 
     @property
     def sides(self) -> list[int]:
@@ -68,16 +69,27 @@ class Batches:
 
     def _cut_unpaired(self, out: np.ndarray, rng: np.random.Generator) -> None:
         """Not turned: that would turn the blur that the picture carries."""
-        lr, side = self.unpaired[rng.integers(len(self.unpaired))], len(out)
+        lr, side = self.unpaired[int(rng.integers(len(self.unpaired)))], len(out)
         top, left = rng.integers(np.array(lr.shape[:2]) - side + 1)
         out[:] = lr[top : top + side, left : left + side]
 
+    def _corner(self, level: Level, side: int, rng: np.random.Generator) -> np.ndarray:
+        corners = rng.integers(np.array(level.shape[:2]) - side + 1, size=(self.candidates, 2))
+        if len(corners) == 1:
+            return corners[0]
+        green = level.pixels()[..., 1]
+        crops = np.array([green[y : y + side, x : x + side] for y, x in corners], np.int16)
+        detail = sum(np.abs(np.diff(crops, axis=axis)).sum(axis=(1, 2)) for axis in (1, 2))
+        return corners[np.argmax(detail)]
+
     def _cut_paired(self, outs: list[np.ndarray], levels: Sequence[Level], rng: np.random.Generator) -> None:
         side, scale = len(outs[0]), 2 ** (len(levels) - 1)
-        top, left = rng.integers(np.array(levels[0].shape[:2]) - side + 1)
+        top, left = self._corner(levels[0], side, rng)
         way = int(rng.integers(8))
         for i, (out, level) in enumerate(zip(outs, levels, strict=True)):
-            _copy_turned(out, level.pixels()[top << i : (top + side) << i, left << i : (left + side) << i], way)
+            _copy_turned(
+                out, level.pixels()[top << i : (top + side) << i, left << i : (left + side) << i], way
+            )
         if self.degrade:
             # Turned first and degraded after, with its surroundings, so the blur keeps its direction.
             margin = degradations.RADIUS

@@ -15,7 +15,7 @@ from drn_jax import storage
 from drn_jax.errors import UserError
 from drn_jax.imaging import files
 
-# Photos that are installed with scikit-image, all public domain or CC0.
+# Photos that are installed with scikit-image, which credits each in `skimage.data`.
 SAMPLES = {
     "samples:train": (
         *("astronaut.png", "coffee.png", "rocket.jpg", "ihc.png", "camera.png"),
@@ -34,9 +34,12 @@ class Entry:
     version: str  # Changes when its bytes do.
     open: Callable[[], IO[bytes]]
     shrunk: Mapping[int, "Entry"] = dataclasses.field(default_factory=dict)  # LR files, by factor.
+    known_size: tuple[int, int] | None = None
 
     @functools.cached_property
     def size(self) -> tuple[int, int]:
+        if self.known_size:
+            return self.known_size
         with self.open() as stream:
             return files.size(stream, self.place)
 
@@ -56,7 +59,7 @@ def from_file(path: epath.Path, name: str) -> Entry:
     return Entry(name, place, version, lambda: path.open("rb"))  # type: ignore[arg-type, return-value]
 
 
-def is_hr_folder(path: epath.Path) -> bool:
+def is_hr_folder(path: pathlib.PurePath) -> bool:
     return re.fullmatch(r"(.+_)?HR", path.name) is not None
 
 
