@@ -1,6 +1,6 @@
 """A small ×4 network on a few photos that come with scikit-image. No download, no accelerator.
 
-    python -m drn_jax.main --config=configs/demo.py
+python -m drn_jax.main --config=configs/demo.py
 """
 
 from ml_collections import ConfigDict

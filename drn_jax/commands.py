@@ -33,7 +33,7 @@ def _take_sizes(config: "ConfigDict", weights: file.Weights, flags: argparse.Nam
 def _open_run(flags: argparse.Namespace) -> "tuple[ConfigDict, epath.Path, file.Weights | None] | None":
     """The config, workdir and starting weights of `train` or `adapt`; None after a dry run."""
     from drn_jax import config_files
-    from drn_jax.training import hosts
+    from drn_jax.training import growth, hosts
 
     config = config_files.load(flags.config, flags.overrides)
     hosts.connect(flags.coordinator, flags.hosts, flags.host, flags.cluster)
@@ -43,9 +43,16 @@ def _open_run(flags: argparse.Namespace) -> "tuple[ConfigDict, epath.Path, file.
     weights = None
     if flags.weights:
         origin = lookup.locate(flags.weights)
-        if origin.suffix == ".safetensors" and pathlib.Path(origin).resolve().parent == pathlib.Path(path).resolve():
-            raise UserError(f"The run would overwrite its starting weights, {origin}. Name another --workdir.")
+        if (
+            origin.suffix == ".safetensors"
+            and pathlib.Path(origin).resolve().parent == pathlib.Path(path).resolve()
+        ):
+            raise UserError(
+                f"The run would overwrite its starting weights, {origin}. Name another --workdir."
+            )
         weights = lookup.load(flags.weights, flags.dual_weights)
+        if config.model.init == "grow" and 2 * weights.model.scale == config.model.scale:
+            weights = growth.grow(weights, config.seed)
         _take_sizes(config, weights, flags)
     elif flags.dual_weights:
         raise UserError("--dual_weights goes with --weights. Name the primal network's file too.")
@@ -68,17 +75,26 @@ def train(flags: argparse.Namespace) -> None:
 def adapt(flags: argparse.Namespace) -> None:
     if run := _open_run(flags):
         from drn_jax.adaptation import adapt, footage
+        from drn_jax.training.train import settle
 
         config, path, weights = run
         assert weights
-        adapt.adapt(config, path, weights, footage.read(flags.source, config.adapt.pictures))
+        settle(config)
+        pictures = footage.read(flags.source, config.adapt.pictures, config.crop // config.model.scale)
+        adapt.adapt(config, path, weights, pictures)
 
 
 def evaluate(flags: argparse.Namespace) -> None:
     from drn_jax.evaluation import report
 
     report.evaluate(
-        flags.sets, flags.weights, flags.predictions, flags.scale, flags.degradation, flags.self_ensemble, flags.output
+        flags.sets,
+        flags.weights,
+        flags.predictions,
+        flags.scale,
+        flags.degradation,
+        flags.self_ensemble,
+        flags.output,
     )
 
 
@@ -87,7 +103,9 @@ def upscale(flags: argparse.Namespace) -> None:
     from drn_jax.inference.predictor import Predictor
 
     if not flags.weights and flags.scale not in (None, 4, 8):
-        raise UserError(f"The shipped weights enlarge ×4 or ×8, not ×{flags.scale}. Use --height for other sizes.")
+        raise UserError(
+            f"The shipped weights enlarge ×4 or ×8, not ×{flags.scale}. Use --height for other sizes."
+        )
     weights = lookup.load(flags.weights or f"x{flags.scale or 4}-real", scale=flags.scale)
     options = upscale.Options(flags.height, flags.self_ensemble, flags.start, flags.duration, flags.crf)
     upscale.upscale(Predictor(weights, flags.tile), flags.inputs, flags.output, options, flags.overwrite)
@@ -102,4 +120,6 @@ def degrade(flags: argparse.Namespace) -> None:
 def convert(flags: argparse.Namespace) -> None:
     from drn_jax.weights import convert
 
-    convert.convert(flags.weights, flags.dual_weights, flags.scale, flags.output, flags.float16, flags.overwrite)
+    convert.convert(
+        flags.weights, flags.dual_weights, flags.scale, flags.output, flags.float16, flags.overwrite
+    )

@@ -22,13 +22,15 @@ def defaults() -> ConfigDict:
     model.scale = 4
     model.blocks = 30  # In each stage.
     model.width = 16
-    model.init = "pytorch"  # Or "bicubic": P starts close to plain bicubic enlargement.
+    # Or "bicubic": P starts close to plain bicubic enlargement. Or "grow": from --weights of half the scale.
+    model.init = "pytorch"
 
     data = config.data = ConfigDict()
     data.train = "tfds:div2k"  # Sources, with commas between them.
     data.eval = "auto"  # Sources, or "" for none. "auto" goes with data.train; see docs/training.md.
     data.eval_pictures = 10  # Validate on the first so many; 0 for all.
     data.degradation = "bicubic"  # How LR is made. `adapt` also takes "estimate".
+    data.candidates = 1  # Each crop is the most detailed of so many drawn from its picture.
     data.cache = ""  # A local folder for decoded pictures; "" is the user's cache folder.
     data.tfds_dir = ""  # "" is TFDS's own default, ~/tensorflow_datasets.
 
@@ -77,6 +79,7 @@ def paper(scale: int, variant: str = "S") -> ConfigDict:
 def use_fast_recipe(config: ConfigDict) -> ConfigDict:
     """Swaps the paper's optimizer and start for ours. docs/results.md measures each ingredient."""
     config.model.init = "bicubic"
+    config.data.candidates = 8
     config.optimizer.name = "muon"
     config.optimizer.learning_rate = 4e-3
     config.optimizer.final_learning_rate = 0.0
@@ -96,14 +99,14 @@ def choose(variant: str, *known: str) -> str:
 
 def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings by the dotted names that users type."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in settings.items():
         flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
     return flat
 
 
 _CHOICES = {
-    "model.init": ("pytorch", "bicubic"),
+    "model.init": ("pytorch", "bicubic", "grow"),
     "data.degradation": ("bicubic", "nearest", "bd", "real", "estimate"),
     "loss.unpaired_dual": ("loop", "first", "stages"),
     "optimizer.name": ("adam", "muon"),
@@ -112,7 +115,7 @@ _CHOICES = {
 }
 _POSITIVE = (
     *("steps", "batch_size", "crop", "log_every", "eval_every", "checkpoint_every"),
-    *("optimizer.learning_rate", "guard.spike", "guard.patience", "adapt.pictures"),
+    *("optimizer.learning_rate", "guard.spike", "guard.patience", "adapt.pictures", "data.candidates"),
 )
 _FRACTIONS = ("optimizer.b2", "optimizer.ema", "adapt.unpaired_share")
 

@@ -46,7 +46,9 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("eval", "score weights or another tool's pictures, as the paper does").add_argument
     add("sets", nargs="+", metavar="SET_FOLDER", help="HR pictures")
-    add("--weights", action="append", default=[], help=f"{_WEIGHTS}; also bicubic or nearest; may be repeated")
+    add(
+        "--weights", action="append", default=[], help=f"{_WEIGHTS}; also bicubic or nearest; may be repeated"
+    )
     add("--predictions", action="append", default=[], help="a folder of enlarged pictures; may be repeated")
     add("--scale", type=int, help="needed when no weights give it")
     add("--degradation", choices=(*_DEGRADATIONS, "files"), default="bicubic", help="files: the set's own LR")
@@ -127,7 +129,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         advice = "Make room and run the same command again; what was saved before is whole."
-        message, status = f"Error: {error}. {advice if full else 'Check the path and its permissions.'}", 1
+        message, status = (f"Error: {error}. {advice if full else 'Check the path and its permissions.'}", 1)
     print(message, file=sys.stderr, flush=True)
     if "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
         os._exit(status)  # A normal exit would wait for hosts that are waiting for this one.

@@ -44,7 +44,9 @@ class Checkpoints:
 
     def restore(self, like: State, sharding: Sharding) -> State:
         """The newest checkpoint. Only the shapes of `like` are used."""
-        wanted = {k: jax.ShapeDtypeStruct(v.shape, v.dtype, sharding=sharding) for k, v in _by_name(like).items()}
+        wanted = {
+            k: jax.ShapeDtypeStruct(v.shape, v.dtype, sharding=sharding) for k, v in _by_name(like).items()
+        }
         try:
             found = self._manager.restore(self.latest, args=ocp.args.StandardRestore(wanted))
         except (ValueError, KeyError, FileNotFoundError) as error:

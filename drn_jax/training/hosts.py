@@ -35,7 +35,8 @@ def connect(coordinator: str | None, hosts: int | None, host: int | None, cluste
         )
     elif cluster or in_cluster(os.environ):
         jax.distributed.initialize()
-    elif jax.process_count() > 1:  # A TPU pod's runtime finds its other hosts by itself.
+    elif jax.process_count() > 1 and not jax.distributed.is_initialized():
+        # A TPU pod's runtime finds its other hosts by itself.
         raise UserError("This machine is one host of a pod. Add --cluster, on every host.")
 
 
@@ -47,6 +48,17 @@ def is_first() -> bool:
 def wait_for_all(name: str) -> None:
     if jax.process_count() > 1:
         multihost_utils.sync_global_devices(name)
+
+
+@contextlib.contextmanager
+def first_before_others(name: str) -> Iterator[None]:
+    """So that what the first host prepares on a shared disk, the others find ready."""
+    wait_for_all(name)
+    if not is_first():
+        wait_for_all(name)
+    yield
+    if is_first():
+        wait_for_all(name)
 
 
 def add_up(values: np.ndarray) -> np.ndarray:
@@ -75,7 +87,7 @@ def stop_requests() -> Iterator[Callable[[int], bool]]:
     main = threading.current_thread() is threading.main_thread()
     before = {number: signal.signal(number, handle) for number in numbers if main}
     try:
-        yield multihost_utils.reached_preemption_sync_point if together else lambda _: asked.is_set()
+        yield (multihost_utils.reached_preemption_sync_point if together else lambda _: asked.is_set())
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -57,7 +57,12 @@ class Logs:
 
     def picture(self, step: int, name: str, image: np.ndarray) -> None:
         png = files.encode(files.Picture(image))
-        fields = {"height": image.shape[0], "width": image.shape[1], "colorspace": 3, "encoded_image_string": png}
+        fields = {
+            "height": image.shape[0],
+            "width": image.shape[1],
+            "colorspace": 3,
+            "encoded_image_string": png,
+        }
         self._event(step=step, summary=summary_pb2.Summary(value=[{"tag": name, "image": fields}]))
 
     def sync(self) -> None:

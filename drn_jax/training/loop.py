@@ -7,6 +7,7 @@ import itertools
 import logging
 import math
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 
@@ -31,6 +32,7 @@ from drn_jax.weights.lookup import WORKDIR_FILE
 _log = logging.getLogger(__name__)
 _PROFILE_AFTER = 10  # Steps, so that the trace holds no compilation.
 _TRIAL_BATCHES = 3
+_BAR_SECONDS = {True: 1, False: 30}  # Between updates, on a terminal and in a log file.
 
 
 class DivergedError(UserError):
@@ -64,13 +66,17 @@ def _first_state(job: Job, checkpoints: Checkpoints, devices: jax.sharding.Mesh)
     new_state = functools.partial(step.new_state, job.plan.recipe)
     if checkpoints.latest:
         _log.info("Resuming %s from step %d.", job.path, checkpoints.latest)
-        return checkpoints.restore(jax.eval_shape(new_state, job.plan.recipe.model.shapes), mesh.replicated(devices))
+        return checkpoints.restore(
+            jax.eval_shape(new_state, job.plan.recipe.model.shapes), mesh.replicated(devices)
+        )
     if hosts.is_first():  # Left by a run that never reached a checkpoint.
         (job.path / workdir.BEST_FILE).unlink(missing_ok=True)
     return mesh.replicate(jax.jit(new_state)(job.first_params()), devices)
 
 
-def _trouble_ahead(try_step: Callable[[step.State, int], step.State], state: step.State, at_step: int) -> str | None:
+def _trouble_ahead(
+    try_step: Callable[[step.State, int], step.State], state: step.State, at_step: int
+) -> str | None:
     """Tries the next steps on a copy: the last step's loss says nothing of the weights it left."""
     for i in range(_TRIAL_BATCHES):
         if not try_step(state, at_step + i).guard.streak:
@@ -80,7 +86,7 @@ def _trouble_ahead(try_step: Callable[[step.State, int], step.State], state: ste
 
 def _keep_if_best(job: Job, weights: file.Weights, psnr: float) -> None:
     assert job.validation
-    path, notes = job.path / workdir.BEST_FILE, {"psnr": psnr, "validation": job.validation.identity}
+    path, notes = (job.path / workdir.BEST_FILE, {"psnr": psnr, "validation": job.validation.identity})
     best = file.load(path).notes if path.exists() else {}
     if best.get("validation") != notes["validation"] or psnr > best["psnr"]:
         file.save(path, dataclasses.replace(weights, notes=weights.notes | notes))
@@ -131,7 +137,16 @@ def run(job: Job) -> file.Weights:
         must_stop = stack.enter_context(hosts.stop_requests())
         profile = stack.enter_context(_profiled(job, first))
         bar = stack.enter_context(
-            tqdm.tqdm(None, "Training", config.steps, initial=first, unit="step", disable=not logs, mininterval=1)
+            tqdm.tqdm(
+                None,
+                "Training",
+                config.steps,
+                initial=first,
+                unit="step",
+                disable=not logs,
+                mininterval=_BAR_SECONDS[sys.stderr.isatty()],
+                maxinterval=math.inf,
+            )
         )
         since, previous = (first, time.perf_counter()), None
 
@@ -155,7 +170,9 @@ def run(job: Job) -> file.Weights:
             trouble = guard.trouble(config.guard.patience)
             record = {}
             if validating or saving:
-                trouble = trouble or _trouble_ahead(lambda s, i: train_step(copy(s), load(i))[0], state, at_step)
+                trouble = trouble or _trouble_ahead(
+                    lambda s, i: train_step(copy(s), load(i))[0], state, at_step
+                )
             if validating and not trouble:
                 record = _validate(job, _weights(job, state, at_step), logs)
                 trouble = None if math.isfinite(record["psnr"]) else "the output is not finite"

@@ -11,7 +11,7 @@ _MUON_ADAM_SHARE = 0.25  # Beside Muon, Adam runs at this share of the learning 
 
 def schedule(settings: ConfigDict) -> optax.Schedule:
     """Warms up, then falls over `schedule_steps` and stays at its final rate."""
-    peak, final, steps = settings.learning_rate, settings.final_learning_rate, settings.schedule_steps
+    peak, final, steps = (settings.learning_rate, settings.final_learning_rate, settings.schedule_steps)
     if settings.schedule == "cosine":
         fall = optax.cosine_decay_schedule(peak, steps, alpha=final / peak)
     else:

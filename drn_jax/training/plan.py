@@ -42,7 +42,11 @@ def make(config: ConfigDict, devices: int | None = None, memory: int | None = No
         raise UserError(f"--config.compute.accumulate must divide the {examples} examples of each device.")
 
     room = (memory or runtime.device_memory()) * (0.4 if runtime.on_cpu() else 0.85)
-    splits = [compute.accumulate] if compute.accumulate else [n for n in range(1, examples + 1) if examples % n == 0]
+    splits = (
+        [compute.accumulate]
+        if compute.accumulate
+        else [n for n in range(1, examples + 1) if examples % n == 0]
+    )
     # Splitting the batch costs no arithmetic, so recomputing comes last.
     options = [(model, n) for n in splits] + [(dataclasses.replace(model, remat=True), splits[-1])]
     for option, parts in options:
@@ -69,7 +73,7 @@ def describe(plan: Plan, config: ConfigDict) -> str:
         f"Mesh:   {plan.mesh_shape[0]} (batch) × {plan.mesh_shape[1]} (rows) of "
         f"{jax.devices()[0].device_kind} on {jax.process_count()} host(s), in {jnp.dtype(model.dtype).name}\n"
         f"Batch:  {config.batch_size} crops of {config.crop}×{config.crop} in {plan.recipe.accumulate} part(s)"
-        f"{', recomputing blocks' if model.remat else ''}; about {plan.memory / 2**30:.1f} GiB a device\n"
+        f"{', recomputing blocks' * model.remat}; about {plan.memory / 2**30:.1f} GiB a device\n"
         f"Cost:   {config.steps:,} steps of {plan.operations / 1e12:.3g} TFLOP; roughly "
         f"{_duration(total / rate / devices)} at {name} TFLOP/s"
     )

@@ -9,6 +9,7 @@ import numpy as np
 import optax
 
 from drn_jax.data.batches import Batch
+from drn_jax.errors import UserError
 from drn_jax.models.drn import DRN, Params
 from drn_jax.training import losses
 
@@ -20,7 +21,12 @@ def fresh(model: DRN, seed: int, init: str) -> Params:
     draw = jax.jit(model.init, compiler_options={"xla_backend_optimization_level": 0})
     params = jax.tree.map(np.array, draw(jax.random.key(seed)))
     if init == "bicubic":
-        _start_as_bicubic(params["primal"], model)
+        try:
+            _start_as_bicubic(params["primal"], model)
+        except (KeyError, ValueError):
+            raise UserError(
+                "model.init=bicubic needs the paper's layers. Give --config.model.init=pytorch."
+            ) from None
     return params
 
 
@@ -44,7 +50,9 @@ def fit_duals(model: DRN, seed: int, batches: Callable[[int], Batch]) -> Params:
 
     def loss(duals: Params, batch: Batch) -> jax.Array:
         levels = [level.astype("float32") for level in batch.pyramid]
-        errors = [losses.distance(model.shrink(duals, i, levels[i + 1]), levels[i]) for i in range(model.stages)]
+        errors = [
+            losses.distance(model.shrink(duals, i, levels[i + 1]), levels[i]) for i in range(model.stages)
+        ]
         return (batch.paired * sum(errors)).mean()
 
     @functools.partial(jax.jit, donate_argnums=1)

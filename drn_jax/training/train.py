@@ -40,7 +40,9 @@ def _large_enough(entries: list[sources.Entry], side: int, purpose: str) -> list
     small = [entry.place for entry in entries if min(entry.size) < side]
     if len(small) == len(entries):
         remedy = "Name larger pictures" + (", or lower --config.crop" if purpose == "training" else "")
-        raise UserError(f"No {purpose} picture is {side}×{side} or larger ({', '.join(small[:3])}). {remedy}.")
+        raise UserError(
+            f"No {purpose} picture is {side}×{side} or larger ({', '.join(small[:3])}). {remedy}."
+        )
     if small:
         _log.warning(
             "Leaving out %d of %d %s pictures, smaller than %d×%d:\n  %s",
@@ -92,6 +94,8 @@ def prepare(
     config = settle(config, earlier)
     if earlier:
         workdir.check_config(path, earlier, config)
+    elif config.model.init == "grow" and weights is None:
+        raise UserError("This config grows a network of half its scale: name one with --weights.")
     if config.steps > config.optimizer.schedule_steps:
         _log.warning(
             "The schedule ends at step %d, and the learning rate stays at %g after it. "
@@ -105,7 +109,8 @@ def prepare(
     fitted = plan.make(config)
     _log.info(plan.describe(fitted, config))
 
-    training, held_out = _pictures(config, hold_out=bool(unpaired))
+    with hosts.first_before_others("sources"):
+        training, held_out = _pictures(config, hold_out=bool(unpaired))
     with workdir.locked(path):
         pyramids = cache.pyramids(training + held_out, config.model.scale, config.data.cache)
         pyramids, for_validation = pyramids[: len(training)], pyramids[len(training) :]
@@ -121,13 +126,24 @@ def prepare(
 
         share = config.adapt.unpaired_share if unpaired else 0
         count = min(max(round(share * config.batch_size), share > 0), config.batch_size - 1)
-        batches = Batches(pyramids, config.seed, config.batch_size, config.crop, degrade, unpaired, count)
+        batches = Batches(
+            pyramids,
+            config.seed,
+            config.batch_size,
+            config.crop,
+            degrade,
+            unpaired,
+            count,
+            config.data.candidates,
+        )
         model = fitted.recipe.model
 
         def first_params() -> Params:
             if weights is None:
                 return start.fresh(model, config.seed, config.model.init)
-            return weights.params | {"duals": weights.params["duals"] or start.fit_duals(model, config.seed, batches)}
+            return weights.params | {
+                "duals": weights.params["duals"] or start.fit_duals(model, config.seed, batches)
+            }
 
         validation = Validation(for_validation, degrade) if held_out else None
         yield loop.Job(config, path, fitted, batches, validation, first_params)
@@ -138,7 +154,7 @@ def train(config: ConfigDict, path: epath.PathLike, weights: Weights | None = No
     with prepare(config, path, weights) as job:
         trained = loop.run(job)
         if job.validation:
-            ours, bicubic = job.validation.score(trained)["psnr"], job.validation.score(None)["psnr"]
+            ours, bicubic = (job.validation.score(trained)["psnr"], job.validation.score(None)["psnr"])
             if hosts.is_first():
                 picture = job.path / "comparison.png"
                 files.write(picture, figures.row(job.validation.example(trained)))

@@ -25,7 +25,9 @@ class Validation:
         levels = self.pyramids[index]
         scale = 2 ** (len(levels) - 1)
         hr = resize.crop_to_multiple(levels[-1].pixels(), scale)
-        return (self.degrade(hr, scale, np.random.default_rng(index)) if self.degrade else levels[0].pixels()), hr
+        return (
+            self.degrade(hr, scale, np.random.default_rng(index)) if self.degrade else levels[0].pixels()
+        ), hr
 
     @functools.cached_property
     def identity(self) -> str:

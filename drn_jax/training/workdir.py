@@ -33,7 +33,9 @@ def locked(path: epath.Path) -> Iterator[None]:
             try:
                 stack.enter_context(filelock.FileLock(path / ".lock", timeout=0))
             except filelock.Timeout:
-                raise UserError(f"Another run is writing to {path}. Stop it, or name another --workdir.") from None
+                raise UserError(
+                    f"Another run is writing to {path}. Stop it, or name another --workdir."
+                ) from None
             for partial in path.glob(".partial-*"):  # From a killed run.
                 partial.unlink()
         hosts.wait_for_all("locked")

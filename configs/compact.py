@@ -1,0 +1,30 @@
+"""The shipped weights: small networks that train on a laptop. Each variant starts from the one before.
+
+    drn-jax --config=configs/compact.py:x4 --config.data.train=PHOTOS
+    drn-jax --config=configs/compact.py:x8 --config.data.train=PHOTOS --weights=runs/compact-x4
+    drn-jax --config=configs/compact.py:x4-real --config.data.train=PHOTOS --weights=runs/compact-x4
+    drn-jax --config=configs/compact.py:x8-real --config.data.train=PHOTOS --weights=runs/compact-x8
+
+docs/model-cards.md has their times and scores.
+"""
+
+from ml_collections import ConfigDict
+
+from drn_jax.config import choose, defaults, use_fast_recipe
+
+
+def get_config(variant: str = "x4") -> ConfigDict:
+    config = use_fast_recipe(defaults())
+    scale = config.model.scale = int(choose(variant, "x4", "x8", "x4-real", "x8-real")[1])
+    config.model.blocks, config.model.width = 8, 32 // scale
+    config.steps, config.batch_size, config.crop = 25_000, 6, 28 * scale
+    config.data.eval_pictures = 0
+    config.eval_every = 2500
+    if variant == "x8":
+        config.model.init = "grow"
+    if variant != "x4":
+        config.steps, config.crop = 3000, 24 * scale
+        config.optimizer.learning_rate = 2e-3
+    if variant.endswith("real"):
+        config.data.degradation = "real"
+    return config

@@ -1,0 +1,52 @@
+"""`gs://` paths, with a store in memory behind `etils.epath`. Orbax's own uploads are not covered."""
+
+import pytest
+from etils import epath
+from fsspec.implementations.memory import MemoryFileSystem
+from helpers import train_command
+
+from drn_jax.training import checkpoints, logs, loop
+from drn_jax.weights import lookup
+
+
+class Bucket(MemoryFileSystem):
+    store, pseudo_dirs = {}, [""]
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(str(path).removeprefix("gs:/"))
+
+    def _open(self, path, mode="rb", **options):
+        assert "a" not in mode, "Objects cannot grow."
+        return super()._open(path, mode, **options)
+
+
+@pytest.fixture
+def bucket(monkeypatch, tmp_path):
+    store = Bucket()
+    monkeypatch.setattr(epath.backend.fsspec_backend, "_get_filesystem", lambda _: store)
+    monkeypatch.setenv("EPATH_USE_TF", "false")
+
+    class Local(checkpoints.Checkpoints):
+        def __init__(self, folder):
+            super().__init__(epath.Path(tmp_path / "checkpoints"))
+            self._remote = folder
+
+        def save(self, step, state):
+            super().save(step, state)
+            (self._remote / str(step) / "stand-in").write_text("")
+
+    monkeypatch.setattr(loop, "Checkpoints", Local)
+    monkeypatch.chdir(tmp_path)
+    return epath.Path("gs://bucket")
+
+
+def test_pictures_and_a_workdir_in_a_bucket(cli, bucket, photos, tmp_path):
+    for path in photos.iterdir():
+        (bucket / "photos" / path.name).write_bytes(path.read_bytes())
+    for steps in (2, 4):
+        cli(*train_command(bucket / "run", bucket / "photos", steps=steps, data__eval=bucket / "photos"))
+    assert [line["step"] for line in logs.read_metrics(bucket / "run")] == [1, 2, 3, 4]
+    assert lookup.load("gs://bucket/run").notes["step"] == 4
+    assert sum(path.name.startswith("events.") for path in (bucket / "run").iterdir()) == 2
+    assert [path.name for path in tmp_path.iterdir()] == ["checkpoints"]

@@ -1,0 +1,172 @@
+"""Whole runs on one device: resuming, refusing, and surviving bad steps and full disks."""
+
+import errno
+import json
+import os
+import shutil
+import signal
+
+import filelock
+import numpy as np
+import pytest
+from helpers import FIXTURES, photo, train_command
+
+from drn_jax.imaging import files
+from drn_jax.training import logs, mesh
+from drn_jax.weights import lookup
+
+
+def _losses(workdir):
+    return [(line["step"], line.get("loss"), line["learning_rate"]) for line in logs.read_metrics(workdir)]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_saves_and_the_resume_is_exact(cli, photos, tmp_path, monkeypatch, number):
+    cli(*train_command(tmp_path / "whole", photos, steps=20))
+    command, scalars = train_command(tmp_path / "parts", photos, steps=20), logs.Logs.scalars
+
+    def interrupting(self, step, values):
+        scalars(self, step, values)
+        if step == 9:
+            os.kill(os.getpid(), number)
+
+    monkeypatch.setattr(logs.Logs, "scalars", interrupting)
+    assert "saved at step 10" in cli(*command, status=75).err
+    with (tmp_path / "parts/metrics.jsonl").open("a") as stream:  # As a kill would leave it.
+        stream.write('{"step": 11, "loss": 1}\n{"step": 1')
+    cli(*command)
+    assert lookup.load(tmp_path / "parts").digest() == lookup.load(tmp_path / "whole").digest()
+    assert _losses(tmp_path / "parts") == _losses(tmp_path / "whole")
+    assert [line[0] for line in _losses(tmp_path / "parts")] == list(range(1, 21))
+
+
+def test_a_workdir_holds_what_is_promised(cli, photos, tmp_path):
+    said = cli(*train_command(tmp_path, photos, steps=12, data__eval=photos, compute__profile_steps=1))
+    assert "over bicubic" in said.out
+    for pattern in (
+        "config.json",
+        "weights.safetensors",
+        "best.safetensors",
+        "comparison.png",
+        "checkpoints/12",
+        "**/*.xplane.pb",
+    ):
+        assert list(tmp_path.glob(pattern)), pattern
+    (events,) = tmp_path.glob("events.out.tfevents.*")
+    assert all(tag in events.read_bytes() for tag in (b"psnr", b"dual_loss", b"LR, output, HR", b"\x89PNG"))
+
+
+def test_a_changed_run_is_named_and_more_steps_keep_the_schedule(cli, photos, tmp_path):
+    run = tmp_path / "run"
+    cli(*train_command(run, photos, steps=2))
+    assert (
+        "loss.dual_weight: was 0.1, now 1.0"
+        in cli(*train_command(run, photos, loss__dual_weight=1), status=1).err
+    )
+    shutil.copytree(photos, moved := tmp_path / "moved")
+    cli(*train_command(run, moved, steps=3, optimizer__schedule_steps=0))
+    assert json.loads((run / "config.json").read_text())["optimizer"]["schedule_steps"] == 20
+    files.write(moved / "0.png", photo(48, 56, top=300))
+    assert "training pictures" in cli(*train_command(run, moved, steps=4), status=1).err
+
+
+def test_one_run_at_a_time(cli, photos, tmp_path):
+    with filelock.FileLock(tmp_path / ".lock"):
+        assert "Another run" in cli(*train_command(tmp_path, photos, steps=1), status=1).err
+
+
+def _poison(monkeypatch, steps, value):
+    load = mesh.load
+
+    def poisoned(batches, devices, step):
+        batch = load(batches, devices, step)
+        return batch._replace(
+            pyramid=tuple(x * np.float32(value if step in steps else 1) for x in batch.pyramid)
+        )
+
+    monkeypatch.setattr(mesh, "load", poisoned)
+
+
+@pytest.mark.parametrize("value", [np.nan, 1e4])
+def test_a_bad_batch_is_skipped_and_counted(cli, photos, tmp_path, monkeypatch, value):
+    _poison(monkeypatch, [4], value)
+    cli(*train_command(tmp_path, photos, steps=4))
+    before = lookup.load(tmp_path).digest()
+    cli(*train_command(tmp_path, photos, steps=5))
+    assert lookup.load(tmp_path).digest() == before
+    cli(*train_command(tmp_path, photos, steps=8))
+    assert [line["skipped_steps"] for line in logs.read_metrics(tmp_path)] == [0] * 4 + [1] * 4
+    assert lookup.load(tmp_path).digest() != before
+
+
+def test_lasting_trouble_stops_and_keeps_the_good_weights(cli, photos, tmp_path, monkeypatch):
+    _poison(monkeypatch, range(6, 99), np.nan)
+    said = cli(*train_command(tmp_path, photos, steps=20, checkpoint_every=5, guard__patience=3), status=1)
+    assert "diverged" in said.err and "step 5 are untouched" in said.err
+    assert lookup.load(tmp_path).notes["step"] == 5
+
+
+def test_a_learning_rate_of_one_ends_with_advice(cli, photos, tmp_path):
+    said = cli(*train_command(tmp_path, photos, steps=20, optimizer__learning_rate=1.0), status=1)
+    assert "lower --config.optimizer.learning_rate" in said.err
+    assert not (tmp_path / "weights.safetensors").exists()
+
+
+def test_a_full_disk_is_named_and_loses_nothing(cli, photos, tmp_path, monkeypatch):
+    cli(*train_command(tmp_path, photos, steps=2))
+    fsync = os.fsync
+
+    def full(descriptor):
+        if os.fstat(descriptor).st_size > 20_000:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        fsync(descriptor)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        assert "Make room" in cli(*train_command(tmp_path, photos, steps=4), status=1).err
+    assert lookup.load(tmp_path).notes["step"] == 2
+    cli(*train_command(tmp_path, photos, steps=4))
+    assert lookup.load(tmp_path).notes["step"] == 4
+
+
+def test_small_pictures_are_named(cli, photos, tmp_path):
+    files.write(tmp_path / "more/tiny.png", photo(8, 40))
+    said = cli(*train_command(tmp_path / "run", f"{photos},{tmp_path / 'more'}", steps=1)).err
+    assert "1 of 6" in said and "tiny.png" in said
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--config.data.train=nowhere", "nowhere is not a folder"),
+        ("--config.data.train=configs", "holds no pictures"),
+        ("--config.model.scale=3", "2, 4 or 8"),
+        ("--config.batchsize=4", "Did you mean --config.batch_size"),
+        ("--config.steps=many", "whole number"),
+        ("--config.crop=400", "lower --config.crop"),
+        ("--config.compute.accumulate=3", "must divide"),
+        ("--config=configs/x4.py:XL", "It has: S, L"),
+        ("--config=configs/x5.py", "no config file"),
+        ("--weights=x4", "same shape"),
+    ],
+)
+def test_mistakes_are_refused_before_compiling(cli, photos, tmp_path, monkeypatch, flag, message):
+    monkeypatch.delattr(mesh, "jit_step")
+    assert message in cli(*train_command(tmp_path, photos), flag, status=1).err
+
+
+def test_a_dry_run_touches_no_data(cli, tmp_path):
+    said = cli(*train_command(tmp_path / "run", "nowhere"), "--dry_run").out
+    assert all(word in said for word in ("parameters", "TFLOP", "Mesh", "as compiled"))
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "muon"])
+def test_a_workdir_of_format_1_resumes(cli, photos, tmp_path, optimizer):
+    """The fixtures were written after two steps, and hold the losses of the two that followed."""
+    shutil.unpack_archive(FIXTURES / f"format_1/{optimizer}.zip", run := tmp_path / "run")
+    assert lookup.load(run).notes["step"] == 2
+    wanted = logs.read_metrics(run)[-1]
+    cli(*train_command(run, photos, steps=4, optimizer__name=optimizer))
+    assert [line["step"] for line in logs.read_metrics(run)] == [1, 2, 3, 4]
+    assert logs.read_metrics(run)[-1]["loss"] == pytest.approx(wanted["loss"], rel=1e-5)
