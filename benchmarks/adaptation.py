@@ -29,12 +29,13 @@ from drn_jax.weights.file import Weights
 
 SETS = ("Set5", "Set14", "B100")
 ROWS = {"Algorithm 1": ("adapt.py:paper", {}), "default": ("adapt.py", {}), "ceiling": ("adapt.py", {})}
+_SHORT = {"steps": 250}
 TRIALS = {
-    "Algorithm 1, 3 times as long": ("adapt.py:paper", {"steps": 3 * common.config("adapt.py", {}).steps}),
-    "Algorithm 1, λ = 1": ("adapt.py:paper", {"loss.dual_weight": 1}),
-    "Algorithm 1, 75% unpaired": ("adapt.py:paper", {"adapt.unpaired_share": 0.75}),
-    "Algorithm 1, reading first": ("adapt.py:paper", {"loss.unpaired_dual": "first"}),
-    "Algorithm 1, reading stages": ("adapt.py:paper", {"loss.unpaired_dual": "stages"}),
+    "Algorithm 1, short": ("adapt.py:paper", _SHORT),
+    "Algorithm 1, short, λ = 1": ("adapt.py:paper", _SHORT | {"loss.dual_weight": 1}),
+    "Algorithm 1, short, 75% unpaired": ("adapt.py:paper", _SHORT | {"adapt.unpaired_share": 0.75}),
+    "Algorithm 1, short, reading first": ("adapt.py:paper", _SHORT | {"loss.unpaired_dual": "first"}),
+    "Algorithm 1, short, reading stages": ("adapt.py:paper", _SHORT | {"loss.unpaired_dual": "stages"}),
     "default, λ = 0": ("adapt.py", {"loss.dual_weight": 0}),
 }
 

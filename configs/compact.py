@@ -1,9 +1,9 @@
-"""The shipped weights: small networks that train on a laptop. Each variant starts from the one before.
+"""The shipped weights: small networks that train on a laptop. The other three start from x4.
 
     drn-jax --config=configs/compact.py:x4 --config.data.train=PHOTOS
     drn-jax --config=configs/compact.py:x8 --config.data.train=PHOTOS --weights=runs/compact-x4
     drn-jax --config=configs/compact.py:x4-real --config.data.train=PHOTOS --weights=runs/compact-x4
-    drn-jax --config=configs/compact.py:x8-real --config.data.train=PHOTOS --weights=runs/compact-x8
+    drn-jax --config=configs/compact.py:x8-real --config.data.train=PHOTOS --weights=runs/compact-x4-real
 
 docs/model-cards.md has their times and scores.
 """
@@ -19,12 +19,12 @@ def get_config(variant: str = "x4") -> ConfigDict:
     config.model.blocks, config.model.width = 8, 32 // scale
     config.steps, config.batch_size, config.crop = 25_000, 6, 28 * scale
     config.data.eval_pictures = 0
-    config.eval_every = 2500
-    if variant == "x8":
+    config.eval_every, config.checkpoint_every = 2500, 1000
+    if scale == 8:
         config.model.init = "grow"
     if variant != "x4":
-        config.steps, config.crop = 3000, 24 * scale
-        config.optimizer.learning_rate = 2e-3
+        config.steps, config.crop = 10_000 // scale, 24 * scale
+        config.optimizer.learning_rate = 2e-3 if variant.endswith("real") else 1e-3
     if variant.endswith("real"):
         config.data.degradation = "real"
     return config

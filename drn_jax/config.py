@@ -15,8 +15,8 @@ def defaults() -> ConfigDict:
     config.batch_size = 32  # Over all devices and hosts.
     config.crop = 384  # The side of an HR crop.
     config.log_every = 100
-    config.eval_every = 1000
-    config.checkpoint_every = 1000
+    config.eval_every = 5000
+    config.checkpoint_every = 2500
 
     model = config.model = ConfigDict()
     model.scale = 4

@@ -17,8 +17,6 @@ from drn_jax.imaging.degradations import Degradation, Kernel
 
 _MOST_PATCHES = 512
 _CANDIDATES, _DRAWS = 20_000, 200
-# More pictures make a reading surer, up to this factor: past it, what they share misleads them all.
-_MOST_EVIDENCE = 2.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,16 +95,15 @@ def _candidates() -> tuple[list[Kernel], np.ndarray]:
 
 @jax.jit
 def _read(params: dict, patches: jax.Array, stages: jax.Array) -> Reading:
-    return jax.tree.map(
-        lambda x: x[0], estimator.Estimator().apply({"params": params}, patches[None], stages[None])[0]
-    )
+    return estimator.pool(params, estimator.describe(params, patches, stages))
 
 
 def estimate(pictures: Sequence[np.ndarray], scale: int) -> Estimate:
     """Sees the LR pictures and the scale, and nothing else."""
     patches, count = _patches(pictures)
     reading = jax.device_get(_read(estimator.shipped(), patches, np.array(scale.bit_length() - 1)))
-    evidence = np.clip(np.sqrt(count / GROUP), 0.5, _MOST_EVIDENCE)
+    # Fewer patches make a reading less sure. More do not make it surer: what they share misleads all.
+    evidence = np.clip(np.sqrt(count / GROUP), 0.3, 1)
     mean, spread = reading.mean.astype(float), reading.spread / evidence
     kernels, responses = _candidates()
     rng = np.random.default_rng(0)

@@ -14,7 +14,7 @@ from drn_jax.models.drn import Params
 from drn_jax.models.layers import Conv
 
 PATCH = 32  # The side of a patch, in LR pixels.
-GROUP = 16  # The network was trained on so many patches at a time, each of another picture.
+GROUP = 64  # Its spreads are those of a reading of so many patches.
 FILE = "estimator.safetensors"
 _TO_YCC = np.array([[0.299, -0.169, 0.5], [0.587, -0.331, -0.419], [0.114, 0.5, -0.081]], np.float32)
 
@@ -37,42 +37,52 @@ def _spectrum(ycc: jax.Array) -> jax.Array:
     return ((power - power[:, :1].mean(axis=(2, 3), keepdims=True) / 2) / 2).reshape(len(ycc), -1)
 
 
-class Estimator(nn.Module):
-    @nn.compact
-    def __call__(self, patches: jax.Array, stages: jax.Array) -> tuple[Reading, Reading]:
-        """uint8 [groups, N, PATCH, PATCH, 3] and log₂ of each group's scale, to a reading of each group.
+class Describe(nn.Module):
+    """uint8 [..., PATCH, PATCH, 3] and log₂ of the scale, [...], to features [..., 96]."""
 
-        The second result is a reading of each patch by itself, which only speeds training up.
-        """
-        groups, count = patches.shape[:2]
-        ycc = jnp.matmul(
-            patches.reshape(-1, *patches.shape[2:]).astype(jnp.float32), _TO_YCC, precision="highest"
-        )
+    @nn.compact
+    def __call__(self, patches: jax.Array, stages: jax.Array) -> jax.Array:
+        rgb = patches.reshape(-1, PATCH, PATCH, 3).astype(jnp.float32)
+        ycc = jnp.matmul(rgb, _TO_YCC, precision="highest")
         ycc -= ycc.mean(axis=(1, 2), keepdims=True)
         # Steps between neighbours, compressed, so that faint noise and strong edges both register.
-        x = jnp.concatenate([jnp.diff(ycc, axis=axis, append=0.0) for axis in (1, 2)], axis=-1)[:, :-1, :-1]
-        x = jnp.concatenate([jnp.arcsinh(x / 2) / 2, x[..., ::3] / 24], axis=-1)[:, :28, :28]
+        x = jnp.concatenate([jnp.diff(ycc, axis=axis)[:, :28, :28] for axis in (1, 2)], axis=-1)
+        x = jnp.concatenate([jnp.arcsinh(x / 2) / 2, x[..., ::3] / 24], axis=-1)
         features = [_spectrum(ycc)]
-        for i, width in enumerate((32, 32, 32)):
-            x = Conv(width, relu=True, name=f"conv{i}")(x)
+        for _ in range(3):
+            x = Conv(32, relu=True)(x)
             features.append(jnp.log(x.mean(axis=(1, 2)) + 0.01) / 2 + 1)
-        scale = jax.nn.one_hot(stages - 1, 3)[:, None].repeat(count, axis=1)
-        x = jnp.concatenate([jnp.concatenate(features, axis=-1).reshape(groups, count, -1), scale], axis=-1)
-        x = nn.gelu(nn.Dense(160)(x))
-        x = nn.Dense(96)(x)
+        features.append(jax.nn.one_hot(jnp.broadcast_to(stages - 1, patches.shape[:-3]).ravel(), 3))
+        x = nn.gelu(nn.Dense(160)(jnp.concatenate(features, axis=-1)))
+        return nn.Dense(96)(x).reshape(*patches.shape[:-3], -1)
 
-        # Each patch votes with a weight of its own: sky says much of noise and nothing of blur.
-        votes = jax.nn.softmax(nn.Dense(4)(nn.gelu(x)), axis=1).repeat(24, axis=-1)
-        pooled = (votes * x).sum(axis=1)
-        pooled += nn.Dense(96)(nn.gelu(nn.Dense(128)(pooled)))
 
-        def reading(x: jax.Array) -> Reading:
-            mean, spread, noise, codec = jnp.split(
-                nn.Dense(29, kernel_init=nn.initializers.zeros)(x), [11, 22, 25], axis=-1
-            )
-            return Reading(mean * np.array([0.2] * 9 + [1, 0.5]), 0.01 + 0.3 * jnp.exp(spread), noise, codec)
+class Read(nn.Module):
+    @nn.compact
+    def __call__(self, x: jax.Array) -> Reading:
+        x = nn.Dense(29, kernel_init=nn.initializers.zeros)(x)
+        mean, spread, noise, codec = jnp.split(x, [11, 22, 25], axis=-1)
+        return Reading(mean * np.array([0.2] * 9 + [1, 0.5]), 0.01 + 0.3 * jnp.exp(spread), noise, codec)
 
-        return reading(pooled), reading(nn.gelu(x))
+
+class Pool(nn.Module):
+    """The features of patches that share a degradation, [..., N, 96], to one reading."""
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> Reading:
+        # Each patch votes with weights of its own: sky says much of noise and nothing of blur.
+        votes = jax.nn.softmax(nn.Dense(4)(nn.gelu(x)), axis=-2).repeat(24, axis=-1)
+        x = (votes * x).sum(axis=-2)
+        hidden = nn.gelu(nn.Dense(128)(x))
+        return Read()(x + nn.Dense(96)(hidden))
+
+
+def describe(params: Params, patches: jax.Array, stages: jax.Array) -> jax.Array:
+    return Describe().apply({"params": params["describe"]}, patches, stages)  # type: ignore[return-value]
+
+
+def pool(params: Params, features: jax.Array) -> Reading:
+    return Pool().apply({"params": params["pool"]}, features)  # type: ignore[return-value]
 
 
 def shipped() -> Params:

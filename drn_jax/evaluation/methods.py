@@ -56,7 +56,7 @@ def predictions(folder: str, scale: int) -> Method:
                 break
         if len(found) != 1:
             raise UserError(
-                f"{home} holds {len(found)} pictures for {example.name}. Give it one, named {example.name}.png."
+                f"{home} holds {len(found)} pictures for {example.name}. Give it one, of that name."
             )
         sr = resize.crop_to_multiple(files.read(found[0]).rgb(), scale)
         if sr.shape != example.hr.shape:

@@ -72,8 +72,8 @@ def describe(plan: Plan, config: ConfigDict) -> str:
         f"{drn.count(model.shapes['duals']):,} in the duals\n"
         f"Mesh:   {plan.mesh_shape[0]} (batch) × {plan.mesh_shape[1]} (rows) of "
         f"{jax.devices()[0].device_kind} on {jax.process_count()} host(s), in {jnp.dtype(model.dtype).name}\n"
-        f"Batch:  {config.batch_size} crops of {config.crop}×{config.crop} in {plan.recipe.accumulate} part(s)"
-        f"{', recomputing blocks' * model.remat}; about {plan.memory / 2**30:.1f} GiB a device\n"
+        f"Batch:  {config.batch_size} crops of {config.crop}×{config.crop} in {plan.recipe.accumulate} "
+        f"part(s){', recomputing blocks' * model.remat}; about {plan.memory / 2**30:.1f} GiB a device\n"
         f"Cost:   {config.steps:,} steps of {plan.operations / 1e12:.3g} TFLOP; roughly "
         f"{_duration(total / rate / devices)} at {name} TFLOP/s"
     )
