@@ -19,7 +19,7 @@ FEW = 2  # Pictures in the small training set.
 
 def main() -> None:
     parser = common.parser(__doc__)
-    parser.add_argument("--steps", type=int, default=500)
+    parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--seeds", type=int, default=3)
     flags = parser.parse_args()
     parts = common.split(flags.data / "photos", flags.output)

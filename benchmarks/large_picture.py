@@ -9,7 +9,6 @@ import pathlib
 import subprocess
 import sys
 import tempfile
-import time
 
 import numpy as np
 
@@ -36,16 +35,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for height, width in ((949, 1265), (3000, 4000)):
             files.write(path := pathlib.Path(folder, f"{height}.png"), _half_sky(photo, height, width))
-            began = time.perf_counter()
             process = subprocess.Popen(
                 [sys.executable, "-m", "drn_jax.main", "upscale", path, f"--weights={flags.weights}"]
             )
             _, status, usage = os.wait4(process.pid, 0)
             assert status == 0
-            print(
-                f"{width}×{height}: {time.perf_counter() - began:.0f} s, {usage.ru_maxrss / 2**20:.2f} GiB",
-                flush=True,
-            )
+            seconds, peak = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 2**20
+            print(f"{width}×{height}: {seconds:.0f} s of CPU, {peak:.2f} GiB", flush=True)
     lr = _half_sky(photo, 320, 512)
     whole, tiled = (drn_jax.load(flags.weights, tile=tile).upscale(lr).astype(int) for tile in (None, 128))
     print(f"512×320 in tiles of 128: at most {np.abs(whole - tiled).max()} grey level(s) from the whole.")

@@ -27,7 +27,7 @@ def before_and_after(pictures: Sequence[np.ndarray], before: file.Weights, after
     """The busiest part of up to three of the pictures."""
     scale, rows = before.model.scale, []
     for index in np.linspace(0, len(pictures) - 1, min(3, len(pictures))).astype(int):
-        lr = pictures[index]
+        lr = pictures[index][figures.busiest(pictures[index], 128)]
         region = tuple(
             slice(part.start * scale, part.stop * scale) for part in figures.busiest(lr, 320 // scale)
         )

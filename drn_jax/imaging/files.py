@@ -18,6 +18,7 @@ WRITABLE = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff")
 # HEIC and JPEG XL are listed so that, where libvips lacks them, they are named, not missed.
 SUFFIXES = (*WRITABLE, ".jfif", ".gif", ".avif", ".bmp", ".heic", ".heif", ".jxl", ".ppm", ".pgm")
 MAX_PIXELS = 500_000_000  # The largest camera files, made by pixel shift, have 400 million.
+_PNG_HEADER = 33  # Bytes, to the end of IHDR.
 
 pyvips.cache_set_max(0)  # It would keep every decoded picture's memory.
 
@@ -29,6 +30,7 @@ class Picture:
     colour: np.ndarray  # [H, W, 1] or [H, W, 3]
     alpha: np.ndarray | None = None  # [H, W, 1], not premultiplied
     profile: bytes | None = None  # ICC
+    png_shading: bytes = b""  # PNG's own chunks for gamma and primaries.
 
     def rgb(self) -> np.ndarray:
         """uint8 [H, W, 3], without alpha."""
@@ -100,13 +102,24 @@ def size(stream: IO[bytes], name: object) -> tuple[int, int]:
         return image.height, image.width
 
 
-def decode(stream: IO[bytes], name: object) -> Picture:
-    # libvips shows an animated PNG's first frame and no page count, so look for its acTL chunk.
-    start = stream.read(1 << 16)
-    animated = start.startswith(b"\x89PNG") and b"\0\0\0\x08acTL" in start.partition(b"IDAT")[0]
+def _png_chunks(stream: IO[bytes]) -> dict[bytes, bytes]:
+    """A PNG's small chunks before its pixels, by kind. libvips tells of neither animation nor gamma."""
+    chunks = {}
+    if stream.read(8).startswith(b"\x89PNG"):
+        while len(head := stream.read(8)) == 8 and head[4:] != b"IDAT":
+            if (length := int.from_bytes(head[:4]) + 4) < 64:
+                chunks[head[4:]] = head + stream.read(length)
+            else:
+                stream.seek(length, io.SEEK_CUR)
     stream.seek(0)
+    return chunks
+
+
+def decode(stream: IO[bytes], name: object) -> Picture:
+    chunks = _png_chunks(stream)
+    shading = b"".join(chunks.get(kind, b"") for kind in (b"cICP", b"sRGB", b"gAMA", b"cHRM"))
     with _opened(stream, name) as image:
-        if animated or image.get_n_pages() > 1:
+        if b"acTL" in chunks or image.get_n_pages() > 1:
             raise UserError(f"{name} has several frames or pages. Save them as pictures or a video.")
         if image.interpretation == "cmyk":
             depth = 16 if image.format == "ushort" else 8
@@ -121,8 +134,8 @@ def decode(stream: IO[bytes], name: object) -> Picture:
         pixels = image.numpy().reshape(image.height, image.width, image.bands)
         profile = image.get("icc-profile-data") if image.get_typeof("icc-profile-data") else None
     if pixels.shape[2] in (2, 4):
-        return Picture(pixels[..., :-1], pixels[..., -1:], profile)
-    return Picture(pixels, None, profile)
+        return Picture(pixels[..., :-1], pixels[..., -1:], profile, shading)
+    return Picture(pixels, None, profile, shading)
 
 
 def read(path: epath.PathLike) -> Picture:
@@ -166,7 +179,10 @@ def encode(picture: Picture, suffix: str = ".png") -> bytes:
         ".tif": {"compression": "deflate", "bigtiff": picture.colour.nbytes > 2**31},
     }
     suffix = {".jpeg": ".jpg", ".tiff": ".tif"}.get(suffix.lower(), suffix.lower())
-    return image.write_to_buffer(suffix, keep="icc", **options[suffix])
+    data = image.write_to_buffer(suffix, keep="icc", **options[suffix])
+    if suffix == ".png" and picture.png_shading:
+        return data[:_PNG_HEADER] + picture.png_shading + data[_PNG_HEADER:]
+    return data
 
 
 def write(path: epath.PathLike, picture: Picture | np.ndarray) -> None:

@@ -52,10 +52,13 @@ def open_container(path: pathlib.Path) -> Any:
     return pyav().open(os.path.abspath(path), options=options, metadata_errors="replace")
 
 
-def interpolation() -> int:
-    """FFmpeg's quick conversions between YUV and RGB are off by a grey level or two."""
+def interpolation(name: str = "BILINEAR") -> int:
+    """Flags for exact conversion between YUV and RGB; FFmpeg's quick one is off by a grey level or two.
+
+    Chroma is enlarged bilinearly, as JPEG and WebP decoders do: the estimator was trained on those.
+    """
     flags = pyav().video.reformatter.Interpolation
-    return flags.LANCZOS | flags.ACCURATE_RND | flags.FULL_CHR_H_INT | flags.FULL_CHR_H_INP
+    return flags[name] | flags.ACCURATE_RND | flags.FULL_CHR_H_INT | flags.FULL_CHR_H_INP
 
 
 @dataclasses.dataclass(frozen=True)

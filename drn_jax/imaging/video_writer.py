@@ -121,7 +121,7 @@ class _Pictures:
                 codec.pix_fmt,
                 dst_colorspace=self._colours.matrix_name,
                 dst_color_range=self._colours.range,
-                interpolation=video.interpolation(),
+                interpolation=video.interpolation("LANCZOS"),
             )
             frame.pts, frame.time_base = round(time / codec.time_base), codec.time_base
             self._durations[frame.pts] = round(duration / codec.time_base)

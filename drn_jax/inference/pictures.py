@@ -1,5 +1,7 @@
 """Enlarges all that a picture file holds: its colours, at their own depth, and its transparency."""
 
+import dataclasses
+
 import numpy as np
 import scipy.ndimage
 
@@ -54,4 +56,5 @@ def enlarge(
     colour, alpha = picture.colour, picture.alpha
     if alpha is not None:
         colour, alpha = (_bled(colour, alpha), _resized(_alpha(predictor, alpha, self_ensemble), size))
-    return files.Picture(_resized(_colour(predictor, colour, self_ensemble), size), alpha, picture.profile)
+    colour = _resized(_colour(predictor, colour, self_ensemble), size)
+    return dataclasses.replace(picture, colour=colour, alpha=alpha)

@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 import pytest
 from helpers import difference, photo
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
 import drn_jax
 from drn_jax.imaging import files, resize
@@ -60,6 +60,12 @@ def test_orientation_is_applied_once(upscale, tmp_path, orientation):
     result = upscale(Image.fromarray(photo(16, 24)), "in.jpg", exif=exif, subsampling=0)
     upright = np.asarray(ImageOps.exif_transpose(Image.open(tmp_path / "in.jpg")))
     assert np.abs(np.asarray(ImageOps.exif_transpose(result)) * 1.0 - resize.enlarge(upright, 4)).mean() < 5
+
+
+def test_a_pngs_gamma_is_kept(upscale):
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add(b"gAMA", struct.pack(">I", 100_000))
+    assert upscale(Image.fromarray(photo(8, 8)), pnginfo=chunks).info["gamma"] == 1.0
 
 
 def test_a_profile_is_kept_and_cmyk_is_converted(upscale):
