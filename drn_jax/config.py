@@ -107,7 +107,7 @@ def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 _CHOICES = {
     "model.init": ("pytorch", "bicubic", "grow"),
-    "data.degradation": ("bicubic", "nearest", "bd", "real", "estimate"),
+    "data.degradation": ("bicubic", "nearest", "bd", "jpeg", "real", "estimate"),
     "loss.unpaired_dual": ("loop", "first", "stages"),
     "optimizer.name": ("adam", "muon"),
     "optimizer.schedule": ("cosine", "linear"),

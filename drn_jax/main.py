@@ -14,7 +14,7 @@ from drn_jax import __version__
 from drn_jax.errors import StoppedError, UserError
 
 _WEIGHTS = "a .safetensors or official .pt file, a workdir, or x4, x8, x4-real or x8-real"
-_DEGRADATIONS = ("bicubic", "nearest", "bd")
+_DEGRADATIONS = ("bicubic", "nearest", "bd", "jpeg")
 
 
 def _add_run_flags(parser: argparse.ArgumentParser, config: str | None) -> None:

@@ -70,13 +70,13 @@ def adapt(
     degrade: degradations.Degrade | None = None,
 ) -> file.Weights:
     """Adapts `weights` to the LR `pictures`. A known `degrade` takes the estimate's place."""
-    scale, estimating = weights.model.scale, config.data.degradation == "estimate"
+    scale, estimating = weights.model.scale, config.data.degradation == "estimate" and degrade is None
     if config.data.train == "samples:train":
         _log.warning(
             "The paired half comes from the few photos of the demo. More give a better result: "
             "name a folder of sharp photos with --config.data.train."
         )
-    if estimating and degrade is None:
+    if estimating:
         degrade = _estimate(path, pictures, scale)
         _log.info("What the pictures show, with sizes in their own pixels:\n%s", degrade)
 

@@ -1,4 +1,4 @@
-"""Ways to make an LR picture from an HR one: the benchmarks' three, and a family like real life's."""
+"""Ways to make an LR picture from an HR one: the benchmarks', and a family like real life's."""
 
 import dataclasses
 import functools
@@ -30,7 +30,12 @@ def bd(hr: np.ndarray, scale: int) -> np.ndarray:
     return resize.to_uint8(image)
 
 
-BENCHMARK = {"bicubic": resize.shrink, "nearest": nearest, "bd": bd}
+def jpeg(hr: np.ndarray, scale: int) -> np.ndarray:
+    """Bicubic, and then JPEG as most programs save it."""
+    return files.recompress(resize.shrink(hr, scale), Q=75, **CODECS["JPEG"])
+
+
+BENCHMARK = {"bicubic": resize.shrink, "nearest": nearest, "bd": bd, "jpeg": jpeg}
 
 # Each resampling filter, as a function of the distance in LR pixels.
 FILTERS: dict[str, Callable[[np.ndarray], np.ndarray]] = {

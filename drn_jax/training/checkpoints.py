@@ -1,6 +1,7 @@
 """Orbax checkpoints of the whole state. They restore on any number of hosts and devices."""
 
 import errno
+import logging
 import os
 
 import jax
@@ -19,6 +20,11 @@ def _by_name(state: State) -> dict:
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
 
 
+def _not_of_a_full_disk(record: logging.LogRecord) -> bool:
+    """Orbax logs a traceback of what it then raises, and that error gets a message of ours."""
+    return os.strerror(errno.ENOSPC) not in f"{record.getMessage()} {record.exc_info}"
+
+
 class Checkpoints:
     """Keeps the last two. An older one goes only after a newer one is whole."""
 
@@ -27,6 +33,7 @@ class Checkpoints:
         options = ocp.CheckpointManagerOptions(
             max_to_keep=2, cleanup_tmp_directories=True, enable_async_checkpointing=False
         )
+        logging.getLogger("absl").addFilter(_not_of_a_full_disk)
         self._manager = ocp.CheckpointManager(self.folder, options=options)
 
     @property

@@ -27,6 +27,11 @@ def test_degradations_equal_matlabs_files(shared):
         assert np.mean(made != files.read(root / name).rgb()) < 1e-3
 
 
+def test_jpeg_equals_pillows(tmp_path):
+    Image.fromarray(resize.shrink(photo(), 2)).save(tmp_path / "a.jpg", quality=75)
+    assert np.abs(degradations.jpeg(photo(), 2) * 1.0 - np.asarray(Image.open(tmp_path / "a.jpg"))).mean() < 1
+
+
 def test_scores_equal_scikit_images():
     hr = photo()
     sr = resize.enlarge(resize.shrink(hr, 4), 4)
