@@ -49,7 +49,7 @@ def is_video(path: pathlib.PurePath) -> bool:
 def open_container(path: pathlib.Path) -> Any:
     """Only ever a local file, whatever its name looks like and whatever it refers to."""
     options = {"protocol_whitelist": "file"}
-    return pyav().open(os.path.abspath(path), options=options, metadata_errors="replace")
+    return pyav().open(os.path.abspath(path), options=options)
 
 
 def interpolation(name: str = "BILINEAR") -> int:

@@ -3,10 +3,12 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.extend import core
 
 from drn_jax.kernels import convolution
 from drn_jax.models.drn import DRN
@@ -20,6 +22,14 @@ class Cost(NamedTuple):
     largest_activation: float
 
 
+def _equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
+    """Those of inner functions too."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from _equations(inner)
+
+
 @functools.cache
 def per_pixel(model: DRN) -> Cost:
     model, side = dataclasses.replace(model, remat=False, scan=False), 96
@@ -27,7 +37,7 @@ def per_pixel(model: DRN) -> Cost:
         image = jax.ShapeDtypeStruct((1, side, side, 3), jnp.float32)
         program = jax.make_jaxpr(model.enlarge)(model.shapes["primal"], image)
     multiply_adds, sizes = 0, []
-    for equation in program.eqns:
+    for equation in _equations(program.jaxpr):
         if equation.primitive.name in ("conv_general_dilated", "dot_general"):
             result, kernel = equation.outvars[0].aval, equation.invars[1].aval
             sizes.append(math.prod(result.shape))  # type: ignore[attr-defined]
