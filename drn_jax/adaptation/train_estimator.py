@@ -42,8 +42,8 @@ def _example(photos: Sequence[np.ndarray], count: int, rng: np.random.Generator)
     """One degradation of a column of crops, which is quicker than degrading each."""
     stages, made = int(rng.choice([1, 2, 3], p=[0.15, 0.4, 0.45])), family.draw(rng)
     side, crops = _CELL << stages, []
-    for index in rng.integers(len(photos), size=count):
-        top, left = rng.integers(np.array(photos[index].shape[:2]) - side + 1)
+    for index in rng.integers(len(photos), size=count).tolist():
+        top, left = rng.integers(np.array(photos[index].shape[:2]) - side + 1, size=2)
         crops.append(photos[index][top : top + side, left : left + side][:: rng.choice([-1, 1])])
     patches = made(np.concatenate(crops), 2**stages, rng).reshape(count, _CELL, _CELL, 3)
     values = [*family.response(made.kernel), np.log(made.noise or 1), family.roughness(made.quality)]
@@ -133,7 +133,7 @@ def calibrate(params: Params, photos: Sequence[np.ndarray], count: int, rng: np.
     """
     described, known = jax.jit(describe), []
     for _ in tqdm.trange(count, desc="Calibrating"):
-        first = rng.integers(max(1, len(photos) - 2 * GROUP))
+        first = int(rng.integers(max(1, len(photos) - 2 * GROUP)))
         example = _example(photos[first : first + 2 * GROUP], GROUP, rng)
         for one in (_shifted(example, rng, way) for way in (1, -1)):
             known.append(one._replace(patches=np.asarray(described(params, one.patches, one.stages))))

@@ -123,7 +123,7 @@ class Degradation:
         lr = resize.to_uint8(lr.astype(np.float32))
         if not self.codec:
             return lr
-        top, left = rng.integers(16, size=2)  # Moves the codec's grid, or P would learn its place.
+        top, left = rng.integers(16, size=2).tolist()  # Moves the codec's grid, or P would learn its place.
         lr = np.pad(lr, ((top, 0), (left, 0), (0, 0)), mode="symmetric")
         return files.recompress(lr, Q=self.quality, **CODECS[self.codec])[top:, left:]
 
