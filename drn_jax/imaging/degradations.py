@@ -114,7 +114,7 @@ class Degradation:
     def __call__(self, hr: np.ndarray, scale: int, rng: np.random.Generator) -> np.ndarray:
         if self.kernel == Kernel("point"):
             # No pixel is at a cell's centre, and LR pictures cannot tell which neighbour was taken.
-            top, left = rng.integers(scale // 2 - 1, scale // 2 + 1, size=2)
+            top, left = rng.integers(scale // 2 - 1, scale // 2 + 1, size=2).tolist()
             lr = hr[top::scale, left::scale]
         else:
             lr = _sample(hr, self.kernel.weights(scale), scale)
