@@ -89,7 +89,8 @@ class Colours:
 
     @property
     def rgb_format(self) -> str:
-        return "rgb48le" if self.deep else "rgb24"
+        # Planar, because FFmpeg's bilinear path to packed 16-bit RGB loses the green.
+        return "gbrp16le" if self.deep else "rgb24"
 
 
 @dataclasses.dataclass(frozen=True)
