@@ -22,17 +22,10 @@ def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
 
 
 def _copy_turned(out: np.ndarray, crop: np.ndarray, way: int) -> None:
-    """`out[:] = turn(crop, way)`. Taking whole pixels is several times faster than moving bytes."""
-    if way < 2:
-        out[:] = resize.turn(crop, way)
-    else:
-        pixels = np.ascontiguousarray(crop).reshape(-1, 3)
-        pixels.take(_turned_order(len(crop), way), axis=0, out=out, mode="clip")
-
-
-@functools.lru_cache(maxsize=64)
-def _turned_order(side: int, way: int) -> np.ndarray:
-    return np.ascontiguousarray(resize.turn(np.arange(side**2).reshape(side, side), way))
+    """`out[:] = turn(crop, way)`. Unless rows stay whole, NumPy is fastest on a channel at a time."""
+    turned = resize.turn(crop, way)
+    for channels in [slice(None)] if way < 2 else range(3):
+        out[..., channels] = turned[..., channels]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,15 +80,13 @@ class Batches:
         top, left = self._corner(levels[0], side, rng)
         way = int(rng.integers(8))
         for i, (out, level) in enumerate(zip(outs, levels, strict=True)):
-            _copy_turned(
-                out, level.pixels()[top << i : (top + side) << i, left << i : (left + side) << i], way
-            )
+            _copy_turned(out, level.rows(top << i, (top + side) << i)[:, left << i : (left + side) << i], way)
         if self.degrade:
             # Turned first and degraded after, with its surroundings, so the blur keeps its direction.
             margin = degradations.RADIUS
             start = (np.array([top, left]) - margin) * scale
             stop = start + (side + 2 * margin) * scale
-            hr = levels[-1].pixels()[max(start[0], 0) : stop[0], max(start[1], 0) : stop[1]]
+            hr = levels[-1].rows(max(start[0], 0), stop[0])[:, max(start[1], 0) : stop[1]]
             beyond = zip(np.maximum(-start, 0), np.maximum(stop - levels[-1].shape[:2], 0), strict=True)
             hr = np.pad(hr, (*beyond, (0, 0)), mode="symmetric")
             around = np.empty_like(hr)

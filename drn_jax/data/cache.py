@@ -34,6 +34,15 @@ class Level:
         """Mapped for as long as the result lives, so that neither memory nor open files pile up."""
         return np.asarray(np.memmap(os.fspath(self.path), np.uint8, "r", shape=self.shape))
 
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        """`pixels()[start:stop]`. One read costs less than a mapping's page faults, above all on threads."""
+        band = np.empty((min(stop, self.shape[0]) - start, *self.shape[1:]), np.uint8)
+        with open(self.path, "rb") as file:
+            file.seek(start * band.strides[0])
+            if file.readinto(band.data) != band.size:
+                raise UserError(f"{self.path} was cut short during the run. Run the same command again.")
+        return band
+
 
 def _digest(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:24]

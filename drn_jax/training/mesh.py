@@ -86,7 +86,7 @@ def load(batches: Batches, mesh: Mesh, at_step: int) -> Batch:
 
 def prefetch(make: Callable[[int], Batch], steps: range) -> Generator[Batch]:
     """`make(step)` for each step in order, a few steps ahead, on threads."""
-    threads = min(8, max(1, (os.cpu_count() or 1) // 2))
+    threads = min(8, os.cpu_count() or 1)
     with concurrent.futures.ThreadPoolExecutor(threads) as pool:
         pending: collections.deque = collections.deque()
         for i in steps:

@@ -70,6 +70,20 @@ def test_batches_are_aligned_and_a_function_of_seed_and_step(photos, tmp_path):
     assert (Batches(pyramids, 1, 8, 32, candidates=3)(7).pyramid[2] != hr).any()
 
 
+def test_crops_come_in_all_eight_turns(tmp_path):
+    files.write(tmp_path / "in/a.png", image := photo(16, 16))
+    crops = Batches(_pyramids(tmp_path / "in", 2, tmp_path), 0, 64, 16)(0).pyramid[1]
+    turns = [np.rot90(side, quarters) for side in (image, np.fliplr(image)) for quarters in range(4)]
+    assert {crop.tobytes() for crop in crops} == {turn.tobytes() for turn in turns}
+
+
+def test_a_cached_picture_cut_short_is_an_error(photos, tmp_path):
+    level = _pyramids(photos, 2, tmp_path)[0][-1]
+    os.truncate(level.path, 100)
+    with pytest.raises(UserError, match="cut short"):
+        level.rows(0, 8)
+
+
 def test_degraded_crops_equal_the_whole_pictures(tmp_path):
     files.write(tmp_path / "in/a.png", photo(64, 48))
     pyramids = _pyramids(tmp_path / "in", 4, tmp_path)
