@@ -33,9 +33,9 @@ def _run(
     lr: jax.Array,
     extent: jax.Array,
     core: jax.Array,
-    means: list[jax.Array] | None,
+    means: list | None,
     use_means: jax.Array,
-) -> tuple[jax.Array, list[jax.Array], jax.Array]:
+) -> tuple[jax.Array, list, jax.Array]:
     """P's largest image, the means that it measured, and whether it is finite."""
     view = canvas.Canvas(lr.shape[1], extent, core, means, use_means)
     with canvas.using(view):
@@ -44,12 +44,12 @@ def _run(
 
 
 @functools.cache
-def _blank_means(model: DRN) -> list[np.ndarray]:
+def _blank_means(model: DRN) -> list:
     """Zeros in the shape of the means that the network takes."""
     lr, box = np.zeros((1, 8, 8, 3), np.float32), np.zeros((2, 2), np.int32)
     run = functools.partial(_run, model)
     _, means, _ = jax.eval_shape(run, model.shapes["primal"], lr, box[0], box, None, False)
-    return [np.zeros(mean.shape, mean.dtype) for mean in means]
+    return jax.tree.map(lambda mean: np.zeros(mean.shape, mean.dtype), means)
 
 
 class NotFiniteError(UserError):
@@ -126,13 +126,13 @@ class Predictor:
         the whole of it, and is repeated if the better means would visibly change the samples.
         """
         grid = tiles.grid(lr.shape[:2], side - 2 * reach, reach)
+        areas = [tile.area for tile in grid]
         samples, extent, core = tiles.samples(lr)
         before, means = self._call(samples, extent, core, None)
         for _ in range(MAX_PASSES):
             progress = tqdm.tqdm(grid, "Tiles", unit="tile", delay=3, leave=False)
             measured = [self._render(lr, out, tile, (side, side), means) for tile in progress]
-            areas = [tile.area for tile in grid]
-            means = [np.average(x, 0, areas).astype(np.float32) for x in zip(*measured, strict=True)]
+            means = jax.tree.map(lambda *x: np.average(x, 0, areas).astype(np.float32), *measured)
             after, _ = self._call(samples, extent, core, means)
             if np.abs(after - before).max() <= SETTLED:
                 return
@@ -141,7 +141,7 @@ class Predictor:
 
     def _render(
         self, lr: np.ndarray, out: np.ndarray, tile: tiles.Tile, window: tuple[int, ...], means: list | None
-    ) -> list[np.ndarray]:
+    ) -> list:
         """Writes a tile's part of `out`, and returns the means over that part."""
         seen = tiles.cut(lr, tile.seen)
         core = tile.core - tile.seen[0]
@@ -151,7 +151,7 @@ class Predictor:
 
     def _call(
         self, lr: np.ndarray, extent: np.ndarray, core: np.ndarray, means: list | None
-    ) -> tuple[np.ndarray, list[np.ndarray]]:
+    ) -> tuple[np.ndarray, list]:
         lr = np.broadcast_to(lr / np.float32(np.iinfo(lr.dtype).max / 255), (*lr.shape[:3], 3))
         given = _blank_means(self.model) if means is None else means
         sr, measured, finite = jax.device_get(

@@ -43,11 +43,12 @@ class Stack(nn.Module):
         def apply(x: jax.Array, params: dict) -> jax.Array:
             return block.apply({"params": params}, x)  # type: ignore[return-value]
 
-        if canvas.current() is None:  # A canvas must see each block's mean, so each is traced.
-            apply = jax.checkpoint(apply, prevent_cse=not self.scan) if self.remat else apply
-            if self.scan:
-                return jax.lax.scan(lambda x, params: (apply(x, params), None), x, stacked)[0]
-            apply = jax.jit(apply, inline=True)
+        if view := canvas.current():
+            return view.scan(apply, x, stacked)
+        apply = jax.checkpoint(apply, prevent_cse=not self.scan) if self.remat else apply
+        if self.scan:
+            return jax.lax.scan(lambda x, params: (apply(x, params), None), x, stacked)[0]
+        apply = jax.jit(apply, inline=True)
         leaves, tree = jax.tree.flatten(stacked)
         for params in zip(*map(jnp.unstack, leaves), strict=True):
             x = apply(x, jax.tree.unflatten(tree, params))

@@ -7,7 +7,8 @@ gate's mean sees everything. Both consult the canvas, so no network needs to kno
 import contextlib
 import contextvars
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,9 +23,9 @@ class Canvas:
     rows: int  # Of the padded input.
     extent: jax.Array  # The top left part of it that is picture.
     core: jax.Array  # [2, 2]: start and stop of the part that means are taken over.
-    given: list[jax.Array] | None = None  # The whole picture's means, in order of use.
+    given: list | None = None  # The whole picture's means, in order of use.
     use_given: jax.Array | bool = True
-    measured: list[jax.Array] = dataclasses.field(default_factory=list)
+    measured: list = dataclasses.field(default_factory=list)
 
     def extent_of(self, x: jax.Array) -> jax.Array:
         return self.extent * x.shape[1] // self.rows
@@ -44,6 +45,19 @@ class Canvas:
         if self.given is not None:
             own = jnp.where(self.use_given, self.given[len(self.measured) - 1], own)
         return own.reshape(1, 1, 1, -1)
+
+    def scan(self, block: Callable[[jax.Array, Any], jax.Array], x: jax.Array, stacked: Any) -> jax.Array:
+        """Applies `block` with each slice of `stacked` in turn. Their means are one stacked entry."""
+
+        def body(x: jax.Array, inputs: tuple) -> tuple[jax.Array, list]:
+            params, given = inputs
+            with using(inner := dataclasses.replace(self, given=given, measured=[])):
+                return block(x, params), inner.measured
+
+        given = None if self.given is None else self.given[len(self.measured)]
+        x, measured = jax.lax.scan(body, x, (stacked, given))
+        self.measured.append(measured)
+        return x
 
 
 _current: contextvars.ContextVar[Canvas | None] = contextvars.ContextVar("canvas", default=None)
