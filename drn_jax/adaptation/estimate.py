@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import jax
 import numpy as np
-import scipy.special
+import scipy
 
 from drn_jax.adaptation import estimator, family
 from drn_jax.adaptation.estimator import GROUP, PATCH, Reading

@@ -5,8 +5,7 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
-import scipy.ndimage
-import scipy.signal
+import scipy
 
 from drn_jax.imaging import files, resize
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import scipy.ndimage
+import scipy
 from PIL import Image, ImageDraw, ImageFont
 
 from drn_jax.imaging import resize, scores

@@ -1,7 +1,7 @@
 """MATLAB's bicubic `imresize`, which makes the benchmarks' inputs and their baseline."""
 
 import numpy as np
-import scipy.sparse
+import scipy  # Loads each subpackage at its first use, which shortens start-up.
 
 
 def cubic(x: np.ndarray, a: float = -0.5) -> np.ndarray:
@@ -17,7 +17,7 @@ def enlarging_taps(scale: int, a: float) -> np.ndarray:
     return cubic(np.arange(-2, 3)[:, None] - centres, a)
 
 
-def _matrix(old: int, new: int) -> scipy.sparse.csr_array:
+def _matrix(old: int, new: int) -> "scipy.sparse.csr_array":
     """[new, old]. The kernel is stretched when shrinking, and the border is mirrored."""
     stretch = max(old / new, 1.0)
     centres = (np.arange(new)[:, None] + 0.5) * old / new - 0.5

@@ -1,7 +1,7 @@
 """PSNR and SSIM as super-resolution papers compute them."""
 
 import numpy as np
-import scipy.ndimage
+import scipy
 
 SSIM_WINDOW = 11
 

@@ -3,7 +3,7 @@
 import dataclasses
 
 import numpy as np
-import scipy.ndimage
+import scipy
 
 from drn_jax.imaging import files
 from drn_jax.inference.predictor import Predictor
