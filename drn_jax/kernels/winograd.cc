@@ -131,6 +131,7 @@ INLINE void Block(const float* a, int a_row, int a_step, const Vec* b, Vec* c, i
   Vec sum[kHigh][kWide];
   UNROLL for (int i = 0; i < kHigh; ++i)
     UNROLL for (int j = 0; j < kWide; ++j) sum[i][j] = kAdd ? c[i * width + j] : Vec{};
+#pragma GCC unroll 4
   for (int k = 0; k < depth; ++k, a += a_step, b += width)
     UNROLL for (int i = 0; i < kHigh; ++i)
       UNROLL for (int j = 0; j < kWide; ++j) sum[i][j] += a[i * a_row] * b[j];
