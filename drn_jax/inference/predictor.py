@@ -35,12 +35,12 @@ def _run(
     core: jax.Array,
     means: list | None,
     use_means: jax.Array,
-) -> tuple[jax.Array, list, jax.Array]:
-    """P's largest image, the means that it measured, and whether it is finite."""
+) -> tuple[jax.Array, jax.Array, list, jax.Array]:
+    """P's largest image, that rounded to uint8, the means that it measured, and whether it is finite."""
     view = canvas.Canvas(lr.shape[1], extent, core, means, use_means)
     with canvas.using(view):
         sr = model.enlarge(primal, lr)[-1]
-    return sr, view.measured, jnp.isfinite(sr.sum())
+    return sr, (jnp.clip(sr, 0, 255) + 0.5).astype(jnp.uint8), view.measured, jnp.isfinite(sr.sum())
 
 
 @functools.cache
@@ -48,7 +48,7 @@ def _blank_means(model: DRN) -> list:
     """Zeros in the shape of the means that the network takes."""
     lr, box = np.zeros((1, 8, 8, 3), np.float32), np.zeros((2, 2), np.int32)
     run = functools.partial(_run, model)
-    _, means, _ = jax.eval_shape(run, model.shapes["primal"], lr, box[0], box, None, False)
+    *_, means, _ = jax.eval_shape(run, model.shapes["primal"], lr, box[0], box, None, False)
     return jax.tree.map(lambda mean: np.zeros(mean.shape, mean.dtype), means)
 
 
@@ -145,29 +145,30 @@ class Predictor:
         """Writes a tile's part of `out`, and returns the means over that part."""
         seen = tiles.cut(lr, tile.seen)
         core = tile.core - tile.seen[0]
-        sr, measured = self._call(tiles.pad(seen, window)[None], np.array(seen.shape[:2]), core, means)
+        rounded = out.dtype == np.uint8 and out.shape[2] == 3  # Then only a quarter leaves the device.
+        padded, extent = tiles.pad(seen, window)[None], np.array(seen.shape[:2])
+        sr, measured = self._call(padded, extent, core, means, rounded)
         _store(tiles.cut(out, tile.core * self.scale), tiles.cut(sr[0], core * self.scale))
         return measured
 
     def _call(
-        self, lr: np.ndarray, extent: np.ndarray, core: np.ndarray, means: list | None
+        self, lr: np.ndarray, extent: np.ndarray, core: np.ndarray, means: list | None, rounded: bool = False
     ) -> tuple[np.ndarray, list]:
         lr = np.broadcast_to(lr / np.float32(np.iinfo(lr.dtype).max / 255), (*lr.shape[:3], 3))
         given = _blank_means(self.model) if means is None else means
-        sr, measured, finite = jax.device_get(
-            _run(self.model, self._primal, lr, extent, core, given, means is not None)
-        )
+        floats, levels, *rest = _run(self.model, self._primal, lr, extent, core, given, means is not None)
+        sr, measured, finite = jax.device_get((levels if rounded else floats, *rest))
         if not finite:
             raise NotFiniteError("The network's output is not finite: its weights are broken. Use others.")
         return sr, measured
 
 
 def _store(out: np.ndarray, sr: np.ndarray) -> None:
-    """Writes floats on the 0-255 scale into `out`'s type and channels, a band at a time."""
+    """Writes values on the 0-255 scale into `out`'s type and channels, a band at a time."""
     for top in range(0, len(out), 64):
         band = sr[top : top + 64]
         if band.shape[2] != out.shape[2]:
             band = band @ np.array([[0.299], [0.587], [0.114]], np.float32)
-        if out.dtype != np.float32:
+        if out.dtype != sr.dtype:
             band = np.clip(band, 0, 255) * np.float32(np.iinfo(out.dtype).max / 255) + np.float32(0.5)
         out[top : top + 64] = band

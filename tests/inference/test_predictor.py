@@ -58,7 +58,7 @@ def test_tiles_cover_a_picture_exactly_once():
 def test_any_sizes_need_at_most_eight_programs(monkeypatch):
     shapes = set()
 
-    def call(self, lr, extent, core, means):
+    def call(self, lr, extent, core, means, rounded=False):
         shapes.add(lr.shape)
         return np.broadcast_to(np.float32(0), (len(lr), 2 * lr.shape[1], 2 * lr.shape[2], 3)), []
 
