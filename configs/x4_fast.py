@@ -7,12 +7,8 @@ docs/results.md measures the recipe on short runs. This length has not been run.
 
 from ml_collections import ConfigDict
 
-from drn_jax.config import paper, use_fast_recipe
+from drn_jax.config import fast
 
 
 def get_config(variant: str = "S") -> ConfigDict:
-    config = use_fast_recipe(paper(4, variant))
-    config.steps, config.crop = 100_000, 48 * 4
-    config.optimizer.learning_rate = 2e-3
-    config.optimizer.warmup_steps = 500
-    return config
+    return fast(4, variant)

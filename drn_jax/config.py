@@ -90,6 +90,15 @@ def use_fast_recipe(config: ConfigDict) -> ConfigDict:
     return config
 
 
+def fast(scale: int, variant: str = "S") -> ConfigDict:
+    """DRN-S or DRN-L by our recipe, in a tenth of the paper's steps."""
+    config = use_fast_recipe(paper(scale, variant))
+    config.steps, config.crop = 100_000, 48 * scale
+    config.optimizer.learning_rate = 2e-3
+    config.optimizer.warmup_steps = 500
+    return config
+
+
 def choose(variant: str, *known: str) -> str:
     """Checks what follows the colon in `--config=file.py:variant`."""
     if variant not in known:
