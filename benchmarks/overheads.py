@@ -4,6 +4,8 @@ python benchmarks/overheads.py FOLDER_OF_2K_PNGS [--only pipeline loop start]
 """
 
 import argparse
+import functools
+import itertools
 import os
 import pathlib
 import statistics
@@ -11,6 +13,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from typing import Any
+from unittest import mock
 
 import common
 import contenders
@@ -18,6 +23,7 @@ import jax
 import numpy as np
 import psutil
 
+from drn_jax import config as config_lib
 from drn_jax import runtime
 from drn_jax.data import cache, sources
 from drn_jax.data.batches import Batches
@@ -30,72 +36,83 @@ def _shape() -> dict[str, int]:
     return {"batch_size": 4, "crop": 192} if runtime.on_cpu() else {"batch_size": 32, "crop": 384}
 
 
+def _spread(values: list[float], form: str) -> str:
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
 def pipeline(photos: str, folder: pathlib.Path) -> None:
-    batches, devices = (
-        Batches(cache.pyramids(sources.folder(photos), 4), 0, 32, 384),
-        mesh.create((jax.device_count(), 1)),
-    )
-    for steps in (20, 200):
-        began = time.perf_counter()
-        for batch in mesh.prefetch(lambda step: mesh.load(batches, devices, step), range(steps)):
-            jax.block_until_ready(batch)
-        rate, memory = 32 * steps / (time.perf_counter() - began), psutil.Process().memory_info().rss / 2**30
-        print(f"Pipeline, {steps} batches: {rate:.0f} crops of 384×384 a second; {memory:.2f} GiB resident")
+    pyramids, devices = cache.pyramids(sources.folder(photos), 4), mesh.create((jax.device_count(), 1))
+    for count in (len(pyramids) // 8, len(pyramids)):
+        load, rates = functools.partial(mesh.load, Batches(pyramids[:count], 0, 32, 384), devices), []
+        for first in range(0, 700, 100):
+            began = time.perf_counter()
+            for batch in mesh.prefetch(load, range(first, first + 100)):
+                jax.block_until_ready(batch)
+            rates.append(32 * 100 / (time.perf_counter() - began))
+        memory = psutil.Process().memory_info().rss / 2**30
+        print(f"Pipeline, {count} pictures: {_spread(rates, '.0f')} crops a second; {memory:.2f} GiB")
 
 
 def loop(photos: str, folder: pathlib.Path) -> None:
-    """A checkpoint's cost is spread over the default interval, which is too long to wait for."""
-    every, shape = 4 if runtime.on_cpu() else 100, _shape()
-    config = common.config(
-        "x4.py",
-        shape | {"data.train": photos, "steps": 5 * every, "log_every": every, "checkpoint_every": 4 * every},
-    )
-    common.run(config, folder / "loop")
-    _, *calm, saving = (
-        shape["batch_size"] / line["pictures_per_second"] for line in logs.read_metrics(folder / "loop")
-    )
-    in_loop, interval = statistics.median(calm), common.config_files.load("configs/x4.py").checkpoint_every
-    save = (saving - in_loop) * every
-    side, times = shape["crop"] // 4, []
-    bare = contenders.ours(
-        contenders.Work("train", (4, 30, 16), (shape["batch_size"], side, side), not runtime.on_cpu())
-    )
-    for _ in range(4):
+    """At each log line the bare step takes a turn, so that a drift in the machine's speed meets both.
+
+    The default intervals are too long to wait for: log lines come far more often, and the cost of one
+    checkpoint is spread over the default number of steps.
+    """
+    every, turns, shape = 3 if runtime.on_cpu() else 100, 12, _shape()
+    intervals = {"steps": (turns + 2) * every, "log_every": every, "checkpoint_every": (turns + 1) * every}
+    sizes = (shape["batch_size"], shape["crop"] // 4, shape["crop"] // 4)
+    bare = contenders.ours(contenders.Work("train", (4, 30, 16), sizes, not runtime.on_cpu()))
+    write, marks = logs.Logs.scalars, []
+
+    def write_and_take_a_turn(*line: Any) -> None:
+        write(*line)
         began = time.perf_counter()
         for _ in range(every):
             bare.call()
         bare.wait()
-        times.append((time.perf_counter() - began) / every)
-    share = statistics.median(times[1:]) / (in_loop + save / interval)
-    print(f"Loop: {share:.1%} of the bare step's rate; a checkpoint takes {save:.1f} s")
+        marks.append((began, time.perf_counter()))
+
+    with mock.patch.object(logs.Logs, "scalars", write_and_take_a_turn):
+        common.run(common.config("x4.py", shape | intervals | {"data.train": photos}), folder / "loop")
+    # Before its log line, a checkpoint tries a step. The last turn has such a trial and a save.
+    *looped, _, saving = (began - ended for (_, ended), (began, _) in itertools.pairwise(marks))
+    save = saving - statistics.median(looped)
+    saved = save * every / config_lib.defaults().checkpoint_every
+    shares = [(end - start) / (one + saved) for (start, end), one in zip(marks[1:], looped, strict=False)]
+    print(f"Loop: {_spread(shares, '.1%')} of the bare step's rate; a checkpoint takes {save:.1f} s")
 
 
 def start(photos: str, folder: pathlib.Path) -> None:
-    def command(*words: object) -> subprocess.Popen:
-        environment = os.environ | {"DRN_JAX_CACHE": str(folder / "cache")}
+    """Cold is with nothing in our cache: no kernel, no compiled program and no decoded picture."""
+
+    def command(cache_name: str, *words: object) -> subprocess.Popen:
         return subprocess.Popen(
             [sys.executable, "-m", "drn_jax.main", *map(str, words)],
-            env=environment,
+            env=os.environ | {"DRN_JAX_CACHE": str(folder / cache_name)},
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
 
-    settings = [f"--config.{k}={v}" for k, v in (_shape() | {"data.train": photos, "log_every": 1}).items()]
+    def first_step() -> None:
+        workdir, settings = tempfile.mkdtemp(dir=folder), _shape() | {"data.train": photos, "log_every": 1}
+        overrides = (f"--config.{name}={value}" for name, value in settings.items())
+        with command("train", "--config=configs/x4.py", f"--workdir={workdir}", *overrides) as process:
+            while not logs.read_metrics(workdir):
+                assert process.poll() is None
+                time.sleep(0.1)
+            process.kill()
+
+    def upscale() -> None:
+        assert command("upscale", "upscale", folder / "small.png", "--overwrite").wait() == 0
+
+    def usage() -> None:
+        assert command("help", "--help").wait() == 0
+
     files.write(folder / "small.png", np.array(sources.folder(photos)[0].read().rgb()[:120, :120]))
-    for state in ("cold", "warm"):
-        began, process = (
-            time.perf_counter(),
-            command("--config=configs/x4.py", f"--workdir={folder / state}", *settings),
-        )
-        while not logs.read_metrics(folder / state):
-            assert process.poll() is None
-            time.sleep(0.1)
-        print(f"First step of DRN-S, {state}: {time.perf_counter() - began:.1f} s")
-        process.kill()
-        for words in (("upscale", folder / "small.png", "--overwrite"), ("--help",)):
-            began = time.perf_counter()
-            assert command(*words).wait() == 0
-            print(f"{words[0]}, {state}: {time.perf_counter() - began:.2f} s")
+    for name, run in {"First step of DRN-S": first_step, "Upscaling 120×120": upscale, "Help": usage}.items():
+        cold, *warm = timeit.repeat(run, number=1, repeat=4)
+        print(f"{name}: {cold:.2f} s cold, {_spread(warm, '.2f')} s warm")
 
 
 def main() -> None:

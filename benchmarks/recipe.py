@@ -32,16 +32,16 @@ INGREDIENTS = {
 def _curve(flags: argparse.Namespace, parts: common.Split) -> None:
     pictures, figure = common.examples(flags.data / "benchmark/Set14", 4), matplotlib.figure.Figure((6, 3.6))
     axes, lines = figure.subplots(), [["recipe", "steps", "seconds", "Set14 PSNR"]]
-    for name, settings, shares in (("the paper's", PAPER, (4, 1)), ("our", {}, (40, 16, 5))):
+    for name, settings, shares in (("the paper's", PAPER, (16, 4, 1)), ("our", {}, (160, 40, 20, 10))):
         points = []
         for steps in (flags.longest // share for share in shares):
             config = common.config(
                 "demo.py",
-                settings | {"steps": steps, "data.train": parts.paired, "log_every": 20, "crop": 64},
+                settings | {"steps": steps, "data.train": parts.paired, "log_every": 25, "crop": 64},
             )
             weights = common.run(config, workdir := flags.output / f"{config.optimizer.name}-{steps}")
-            rate = np.median([line["pictures_per_second"] for line in logs.read_metrics(workdir)])
-            points.append((steps * config.batch_size / rate, common.score(weights, pictures)[0]))
+            _, *paces = (config.batch_size / one["pictures_per_second"] for one in logs.read_metrics(workdir))
+            points.append((steps * np.mean(paces), common.score(weights, pictures)[0]))
             lines.append([f"{name} recipe", str(steps), f"{points[-1][0]:.1f}", f"{points[-1][1]:.2f}"])
         axes.semilogx(*zip(*points, strict=True), "o-", label=f"{name} recipe")
     axes.axhline(common.score(None, pictures)[0], color="grey", linestyle=":", label="bicubic enlargement")
@@ -66,7 +66,7 @@ def _ingredients(flags: argparse.Namespace, parts: common.Split) -> None:
 def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--only", choices=("curve", "ingredients"))
-    parser.add_argument("--longest", type=int, default=3200, help="steps of the paper's longest run")
+    parser.add_argument("--longest", type=int, default=16_000, help="steps of the paper's longest run")
     parser.add_argument("--steps", type=int, default=300, help="of each ingredient's run")
     flags = parser.parse_args()
     parts = common.split(flags.data / "photos", flags.output)
