@@ -14,8 +14,8 @@ def write(
     """`times` are in frames. `codec` sets the encoder's colour tags, pixel format or pixel aspect."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", rate, {"crf": "8", **(options or {})})
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.pix_fmt = "yuv420p"
+        stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
+        stream.codec_context.pix_fmt = "yuv420p"
         for name, value in codec.items():
             setattr(stream.codec_context, name, value)
         if rotation:
@@ -30,7 +30,7 @@ def write(
             container.mux([packet for part in [*frames, None] for packet in audio.encode(part)])
         for time, picture in zip(times, pictures, strict=True):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24").reformat(
-                format=stream.pix_fmt,
+                format=stream.codec_context.pix_fmt,
                 dst_colorspace="itu709" if codec.get("colorspace") == 1 else "itu601",
                 dst_color_range=codec.get("color_range", 1),
             )

@@ -39,9 +39,10 @@ class _Tracks:
             if copy:
                 new = target.add_stream_from_template(stream, opaque=True)
             elif codec and stream.type == "audio":
-                layout = stream.layout if stream.channels > 2 else ("mono", "stereo")[stream.channels - 1]
+                channels = stream.codec_context.channels
+                layout = stream.codec_context.layout if channels > 2 else ("mono", "stereo")[channels - 1]
                 new = target.add_stream("libopus" if suffix == ".webm" else "aac", 48000, layout=layout)
-                new.bit_rate = 96_000 * stream.channels
+                new.codec_context.bit_rate = 96_000 * channels
             else:
                 logging.getLogger(__name__).warning(
                     "A %s file cannot hold %s stream %d.", suffix, stream.type, stream.index
@@ -98,9 +99,9 @@ class _Pictures:
         stream = self._stream = container.add_stream(
             "libvpx-vp9" if webm else "libx264", reader.rate, options
         )
-        stream.height, stream.width = height, width
-        stream.pix_fmt = ("yuv444p" if height % 2 or width % 2 else "yuv420p") + "10le" * reader.colours.deep
         codec = stream.codec_context
+        codec.height, codec.width = height, width
+        codec.pix_fmt = ("yuv444p" if height % 2 or width % 2 else "yuv420p") + "10le" * reader.colours.deep
         stream.time_base = codec.time_base = reader.time_base
         codec.sample_aspect_ratio, codec.thread_type = aspect, "AUTO"
         codec.colorspace, codec.color_range = reader.colours.matrix, reader.colours.range
