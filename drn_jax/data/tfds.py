@@ -2,6 +2,7 @@
 
 import functools
 import io
+import logging
 import threading
 
 import tensorflow_datasets as tfds
@@ -9,6 +10,9 @@ import tensorflow_datasets as tfds
 from drn_jax.data import div2k
 from drn_jax.data.sources import Entry
 from drn_jax.errors import UserError
+
+# TFDS warns of a folder without metadata whenever a set is yet to be prepared.
+logging.getLogger("absl").addFilter(lambda record: record.msg != "Variant folder %s has no %s")
 
 
 def _prepared(name: str, data_dir: str | None) -> tfds.core.DatasetBuilder:
