@@ -20,13 +20,13 @@ def main() -> None:
     parser.add_argument("set", type=pathlib.Path)
     parser.add_argument("--weights", nargs="+", default=["x4", "x8"])
     flags = parser.parse_args()
-    jax.config.update("jax_default_matmul_precision", "highest")  # Or a GPU's float32 would be TF32.
     for name in flags.weights:
         weights, psnr = lookup.load(name), {}
         pictures = common.examples(flags.set, scale := weights.model.scale)
-        for dtype in ("float32", "bfloat16"):
-            predictor = Predictor(weights, dtype=dtype)
-            psnr[dtype] = np.mean([scores.psnr(predictor.upscale(one.lr), one.hr, scale) for one in pictures])
+        for dtype, precision in (("float32", "highest"), ("bfloat16", None)):  # Or a GPU would use TF32.
+            upscale = Predictor(weights, dtype=dtype).upscale
+            with jax.default_matmul_precision(precision):
+                psnr[dtype] = np.mean([scores.psnr(upscale(one.lr), one.hr, scale) for one in pictures])
         cost = psnr["float32"] - psnr["bfloat16"]
         print(f"{name} on {jax.default_backend()}: {psnr['float32']:.4f} dB; bfloat16 costs {cost:.4f}")
 

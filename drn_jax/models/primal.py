@@ -33,12 +33,12 @@ class Primal(nn.Module):
             return add_mean(Conv(3, name=f"tail{level}")(x.astype(jnp.float32)))
 
         x = MeanShift(-1, name="sub_mean")(bicubic(lr, 2**self.stages))
-        x = Conv(self.width, name="head")(x.astype(self.dtype))
+        x = Conv(self.width, name="head")(x)  # In float32: its skip carries the picture to the output.
 
         skips = []
         for i in range(self.stages):
             skips.append(x)
-            x = Halve(x.shape[-1], 2 * x.shape[-1], name=f"down{i}")(x)
+            x = Halve(x.shape[-1], 2 * x.shape[-1], name=f"down{i}")(x.astype(self.dtype))
 
         pyramid = [image(x, 0)]
         for i, skip in enumerate(reversed(skips)):
