@@ -23,7 +23,7 @@ def get_config(variant: str = "x4") -> ConfigDict:
     if scale == 8:
         config.model.init = "grow"
     if variant != "x4":
-        config.steps, config.crop = {"x8": 1250, "x4-real": 2000, "x8-real": 700}[variant], 24 * scale
+        config.steps, config.crop = {"x8": 3500, "x4-real": 6000, "x8-real": 2000}[variant], 24 * scale
         config.optimizer.learning_rate = 2e-3 if variant.endswith("real") else 1e-3
     if variant.endswith("real"):
         config.data.degradation = "real"

@@ -122,7 +122,7 @@ def prepare(
             workdir.check_inputs(path, earlier, inputs)
         hosts.wait_for_all("checked")
         if hosts.is_first():
-            workdir.write_record(path, config, (earlier["inputs"] if earlier else {}) | inputs)
+            workdir.write_record(path, config, inputs | (earlier["inputs"] if earlier else {}))
 
         share = config.adapt.unpaired_share if unpaired else 0
         count = min(max(round(share * config.batch_size), share > 0), config.batch_size - 1)

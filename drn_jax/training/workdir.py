@@ -13,7 +13,7 @@ from drn_jax import config as config_lib
 from drn_jax import storage
 from drn_jax.errors import UserError
 from drn_jax.training import hosts
-from drn_jax.weights.lookup import WORKDIR_FILE
+from drn_jax.weights import lookup
 
 FORMAT_VERSION = 1
 BEST_FILE = "best.safetensors"
@@ -46,7 +46,7 @@ def earlier_run(path: epath.Path) -> dict[str, Any] | None:
     """The `config.json` of a run that got as far as a checkpoint."""
     folder = path / "checkpoints"
     if not (folder.exists() and any(step.name.isdigit() for step in folder.iterdir())):
-        if (path / WORKDIR_FILE).exists():
+        if (path / lookup.WORKDIR_FILE).exists():
             raise UserError(
                 f"{path} has weights but no checkpoint to resume, and a new run would overwrite them. "
                 "Name another --workdir."
@@ -77,7 +77,9 @@ def check_config(path: epath.Path, earlier: dict[str, Any], config: ConfigDict) 
 
 def check_inputs(path: epath.Path, earlier: dict[str, Any], inputs: dict[str, Any]) -> None:
     """Starting weights need not be named again, since the checkpoint has replaced them."""
-    _refuse(path, earlier["inputs"], {"starting weights": earlier["inputs"].get("starting weights")} | inputs)
+    old, key = earlier["inputs"], "starting weights"
+    same = inputs.get(key) in (None, lookup.replacement(old.get(key)))
+    _refuse(path, old, inputs | ({key: old.get(key)} if same else {}))
 
 
 def write_record(path: epath.Path, config: ConfigDict, inputs: dict[str, Any]) -> None:

@@ -11,6 +11,8 @@ from drn_jax.weights import file, official
 
 SHIPPED = ("x4", "x8", "x4-real", "x8-real")
 WORKDIR_FILE = "weights.safetensors"
+# The digests of weights that earlier releases shipped, which workdirs may record, and their names.
+_REPLACED = {"d7c387823bf4b38f": "x8", "2b00d95d4356ce39": "x4-real", "6a2ba117a871d5f3": "x8-real"}
 
 
 def locate(name: epath.PathLike) -> epath.Path:
@@ -42,3 +44,8 @@ def load(
         duals = official.load_duals(locate(dual_weights), weights.model)
         weights = dataclasses.replace(weights, params=weights.params | {"duals": duals})
     return weights
+
+
+def replacement(digest: str | None) -> str | None:
+    """If an earlier release shipped these weights, the digest of those that now have their name."""
+    return load(_REPLACED[digest]).digest() if digest in _REPLACED else None

@@ -11,13 +11,14 @@ import numpy as np
 import pytest
 from helpers import FIXTURES, photo, train_command
 
+from drn_jax.errors import UserError
 from drn_jax.imaging import files
-from drn_jax.training import logs, mesh
+from drn_jax.training import logs, mesh, workdir
 from drn_jax.weights import lookup
 
 
-def _losses(workdir):
-    return [(line["step"], line.get("loss"), line["learning_rate"]) for line in logs.read_metrics(workdir)]
+def _losses(run):
+    return [(line["step"], line.get("loss"), line["learning_rate"]) for line in logs.read_metrics(run)]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
@@ -68,6 +69,14 @@ def test_a_changed_run_is_named_and_more_steps_keep_the_schedule(cli, photos, tm
     assert json.loads((run / "config.json").read_text())["optimizer"]["schedule_steps"] == 20
     files.write(moved / "0.png", photo(48, 56, top=300))
     assert "training pictures" in cli(*train_command(run, moved, steps=4), status=1).err
+
+
+def test_a_run_from_shipped_weights_resumes_after_a_release_replaces_them(tmp_path):
+    earlier = {"inputs": {"starting weights": "2b00d95d4356ce39"}}  # x4-real in 0.1.0.
+    for inputs in ({}, earlier["inputs"], {"starting weights": lookup.load("x4-real").digest()}):
+        workdir.check_inputs(tmp_path, earlier, inputs)
+    with pytest.raises(UserError, match="starting weights"):
+        workdir.check_inputs(tmp_path, earlier, {"starting weights": lookup.load("x4").digest()})
 
 
 def test_one_run_at_a_time(cli, photos, tmp_path):
