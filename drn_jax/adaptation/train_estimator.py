@@ -13,10 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import safetensors.numpy
-import tqdm
 from flax import traverse_util
 
-from drn_jax import runtime, storage
+from drn_jax import progress, runtime, storage
 from drn_jax.adaptation import family
 from drn_jax.adaptation.estimator import GROUP, PATCH, Describe, Pool, Read, Reading, describe, pool
 from drn_jax.data import sources
@@ -122,7 +121,9 @@ def learn(photos: Sequence[np.ndarray], steps: int, rng: np.random.Generator) ->
         rate, weight_decay=0.1, consistent_rms=0.2, muon_weight_dimension_numbers=lambda _: matrices
     )
     optimizer = optax.chain(optax.clip_by_global_norm(30), muon)
-    params = _descend(loss, params, optimizer, (batch() for _ in tqdm.trange(steps, desc="Learning")))
+    params = _descend(
+        loss, params, optimizer, (batch() for _ in progress.bar(range(steps), "Learning", "step"))
+    )
     return {name: params[name] for name in ("describe", "pool")}
 
 
@@ -132,7 +133,7 @@ def calibrate(params: Params, photos: Sequence[np.ndarray], count: int, rng: np.
     Each group comes from a run of neighbouring photos, which are alike as one user's pictures are.
     """
     described, known = jax.jit(describe), []
-    for _ in tqdm.trange(count, desc="Calibrating"):
+    for _ in progress.bar(range(count), "Calibrating", "set"):
         first = int(rng.integers(max(1, len(photos) - 2 * GROUP)))
         example = _example(photos[first : first + 2 * GROUP], GROUP, rng)
         for one in (_shifted(example, rng, way) for way in (1, -1)):

@@ -12,9 +12,8 @@ from collections.abc import Sequence
 
 import filelock
 import numpy as np
-import tqdm
 
-from drn_jax import storage
+from drn_jax import progress, storage
 from drn_jax.data.sources import Entry
 from drn_jax.errors import UserError
 from drn_jax.imaging import resize
@@ -97,6 +96,6 @@ def pyramids(entries: Sequence[Entry], scale: int, folder: str = "") -> list[lis
     jobs = [functools.partial(_fill, e, w) for e, w, n in zip(entries, wanted, lacking, strict=True) if n]
     with concurrent.futures.ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
         done = pool.map(lambda job: job(), jobs)
-        for _ in tqdm.tqdm(done, "Decoding", len(jobs), unit="picture", delay=1):
+        for _ in progress.bar(done, "Decoding", "picture", total=len(jobs), delay=1):
             pass
     return wanted

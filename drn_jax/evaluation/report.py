@@ -6,10 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import tqdm
 from etils import epath
 
-from drn_jax import storage
+from drn_jax import progress, storage
 from drn_jax.errors import UserError
 from drn_jax.evaluation import methods, sets, table
 from drn_jax.evaluation.methods import Method
@@ -88,8 +87,8 @@ def evaluate(
 
     results: dict[str, list[Scores]] = {name: [] for name in found}
     for (name, s), entries in work.items():
-        progress = tqdm.tqdm(entries.items(), f"{name} ×{s}", unit="picture", delay=1, leave=False)
-        examples = (sets.Example(name, stem, *sets.pair(entry, s, degradation)) for stem, entry in progress)
+        bar = progress.bar(entries.items(), f"{name} ×{s}", "picture", delay=1, leave=False)
+        examples = (sets.Example(name, stem, *sets.pair(entry, s, degradation)) for stem, entry in bar)
         group = [method for method in contenders if method.scale == s]
         scored = score(examples, group, out / "figures" / name if out else None)
         for method in group:

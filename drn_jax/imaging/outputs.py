@@ -8,9 +8,7 @@ import os
 import pathlib
 from collections.abc import Callable, Sequence
 
-import tqdm
-
-from drn_jax import storage
+from drn_jax import progress, storage
 from drn_jax.errors import UserError
 from drn_jax.imaging import files, video
 
@@ -96,7 +94,7 @@ def run(jobs: Sequence[Job], work: Callable[[Job], None], overwrite: bool) -> No
     """Does every job that can be done, and then raises if any could not."""
     inputs = {_identity(job.source) for job in jobs if job.source.exists()}
     written, failures = [], []
-    for job in tqdm.tqdm(jobs, "Files", unit="file", delay=1, disable=len(jobs) == 1):
+    for job in progress.bar(jobs, "Files", "file", delay=1, disable=len(jobs) == 1):
         try:
             if not job.source.exists():
                 raise UserError(f"There is no file {job.source}. Check the name.")

@@ -7,9 +7,8 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-import tqdm
 
-from drn_jax import runtime
+from drn_jax import progress, runtime
 from drn_jax.errors import UserError
 from drn_jax.imaging import resize
 from drn_jax.inference import tiles
@@ -130,8 +129,8 @@ class Predictor:
         samples, extent, core = tiles.samples(lr)
         before, means = self._call(samples, extent, core, None)
         for _ in range(MAX_PASSES):
-            progress = tqdm.tqdm(grid, "Tiles", unit="tile", delay=3, leave=False)
-            measured = [self._render(lr, out, tile, (side, side), means) for tile in progress]
+            bar = progress.bar(grid, "Tiles", "tile", delay=3, leave=False)
+            measured = [self._render(lr, out, tile, (side, side), means) for tile in bar]
             means = jax.tree.map(lambda *x: np.average(x, 0, areas).astype(np.float32), *measured)
             after, _ = self._call(samples, extent, core, means)
             if np.abs(after - before).max() <= SETTLED:

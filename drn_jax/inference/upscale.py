@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 import psutil
-import tqdm
 
+from drn_jax import progress
 from drn_jax.errors import UserError
 from drn_jax.imaging import files, outputs, video, video_writer
 from drn_jax.inference import pictures
@@ -85,7 +85,7 @@ def _video(predictor: Predictor, job: outputs.Job, options: Options) -> None:
         )
         encoder = stack.enter_context(concurrent.futures.ThreadPoolExecutor(1))
         total = round(seconds * reader.rate) if seconds < math.inf else reader.count()
-        bar = stack.enter_context(tqdm.tqdm(desc=job.source.name, total=total, unit="frame"))
+        bar = stack.enter_context(progress.bar(None, job.source.name, "frame", total=total))
         written = encoder.submit(lambda: None)
         while item is not None:
             (frame, lr), following = item, decoder.submit(next, decoded, None)

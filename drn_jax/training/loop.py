@@ -7,17 +7,15 @@ import itertools
 import logging
 import math
 import os
-import sys
 import time
 from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
-import tqdm
 from etils import epath
 from ml_collections import ConfigDict
 
-from drn_jax import runtime
+from drn_jax import progress, runtime
 from drn_jax.data.batches import Batches
 from drn_jax.errors import StoppedError, UserError
 from drn_jax.models.drn import Params
@@ -32,7 +30,6 @@ from drn_jax.weights.lookup import WORKDIR_FILE
 _log = logging.getLogger(__name__)
 _PROFILE_AFTER = 10  # Steps, so that the trace holds no compilation.
 _TRIAL_BATCHES = 3
-_BAR_SECONDS = {True: 1, False: 30}  # Between updates, on a terminal and in a log file.
 
 
 class DivergedError(UserError):
@@ -137,16 +134,7 @@ def run(job: Job) -> file.Weights:
         must_stop = stack.enter_context(hosts.stop_requests())
         profile = stack.enter_context(_profiled(job, first))
         bar = stack.enter_context(
-            tqdm.tqdm(
-                None,
-                "Training",
-                config.steps,
-                initial=first,
-                unit="step",
-                disable=not logs,
-                mininterval=_BAR_SECONDS[sys.stderr.isatty()],
-                maxinterval=math.inf,
-            )
+            progress.bar(None, "Training", "step", total=config.steps, initial=first, disable=not logs)
         )
         since, previous = (first, time.perf_counter()), None
 
