@@ -48,10 +48,12 @@ class Batches:
     def __call__(self, step: int, places: range | None = None) -> Batch:
         """The batch of `step`, or only the examples at `places` in it."""
         places = range(self.size) if places is None else places
-        pyramid = tuple(np.zeros((len(places), side, side, 3), np.uint8) for side in self.sides)
+        pyramid = tuple(np.empty((len(places), side, side, 3), np.uint8) for side in self.sides)
         for i, place in enumerate(places):
             rng = np.random.default_rng([self.seed, 1, step, place])
             if place < self.unpaired_count:
+                for level in pyramid:
+                    level[i] = 0
                 self._cut_unpaired(pyramid[0][i], rng)
             else:
                 index = step * (self.size - self.unpaired_count) + place - self.unpaired_count
@@ -70,23 +72,22 @@ class Batches:
         corners = rng.integers(np.array(level.shape[:2]) - side + 1, size=(self.candidates, 2))
         if len(corners) == 1:
             return corners[0]
-        green = level.pixels()[..., 1]
-        crops = np.array([green[y : y + side, x : x + side] for y, x in corners], np.int16)
+        crops = np.array([level.cut(y, x, y + side, x + side)[..., 1] for y, x in corners.tolist()], np.int16)
         detail = sum(np.abs(np.diff(crops, axis=axis)).sum(axis=(1, 2)) for axis in (1, 2))
         return corners[np.argmax(detail)]
 
     def _cut_paired(self, outs: list[np.ndarray], levels: Sequence[Level], rng: np.random.Generator) -> None:
         side, scale = len(outs[0]), 2 ** (len(levels) - 1)
-        top, left = self._corner(levels[0], side, rng)
+        top, left = self._corner(levels[0], side, rng).tolist()
         way = int(rng.integers(8))
         for i, (out, level) in enumerate(zip(outs, levels, strict=True)):
-            _copy_turned(out, level.rows(top << i, (top + side) << i)[:, left << i : (left + side) << i], way)
+            _copy_turned(out, level.cut(top << i, left << i, (top + side) << i, (left + side) << i), way)
         if self.degrade:
             # Turned first and degraded after, with its surroundings, so the blur keeps its direction.
             margin = degradations.RADIUS
             start = (np.array([top, left]) - margin) * scale
             stop = start + (side + 2 * margin) * scale
-            hr = levels[-1].rows(max(start[0], 0), stop[0])[:, max(start[1], 0) : stop[1]]
+            hr = levels[-1].cut(*np.maximum(start, 0), *np.minimum(stop, levels[-1].shape[:2]))
             beyond = zip(np.maximum(-start, 0), np.maximum(stop - levels[-1].shape[:2], 0), strict=True)
             hr = np.pad(hr, (*beyond, (0, 0)), mode="symmetric")
             around = np.empty_like(hr)

@@ -18,10 +18,16 @@ from drn_jax.data.sources import Entry
 from drn_jax.errors import UserError
 from drn_jax.imaging import resize
 
+STRIP = 192  # Columns.
+
 
 @dataclasses.dataclass(frozen=True)
 class Level:
-    """One size of one picture: bare uint8 RGB."""
+    """One size of one picture: bare uint8 RGB, in upright strips one after another.
+
+    A crop is then a few short reads, however wide the picture is. Reading costs less than the page
+    faults of a mapping, and memory does not grow with the pictures seen.
+    """
 
     path: pathlib.Path
     shape: tuple[int, int, int]
@@ -29,27 +35,38 @@ class Level:
     def is_ready(self) -> bool:
         return self.path.exists() and self.path.stat().st_size == math.prod(self.shape)
 
-    def pixels(self) -> np.ndarray:
-        """Mapped for as long as the result lives, so that neither memory nor open files pile up."""
-        return np.asarray(np.memmap(os.fspath(self.path), np.uint8, "r", shape=self.shape))
+    def write(self, pixels: np.ndarray) -> None:
+        strips = np.hsplit(pixels, range(STRIP, self.shape[1], STRIP))
+        storage.write(self.path, b"".join(strip.tobytes() for strip in strips))
 
-    def rows(self, start: int, stop: int) -> np.ndarray:
-        """`pixels()[start:stop]`. One read costs less than a mapping's page faults, above all on threads."""
-        band = np.empty((min(stop, self.shape[0]) - start, *self.shape[1:]), np.uint8)
-        with open(self.path, "rb") as file:
-            file.seek(start * band.strides[0])
-            if file.readinto(band.data) != band.size:
-                raise UserError(f"{self.path} was cut short during the run. Run the same command again.")
-        return band
+    def cut(self, top: int, left: int, bottom: int, right: int) -> np.ndarray:
+        """`pixels()[top:bottom, left:right]`, for a box inside the picture."""
+        (height, width, _), strips = self.shape, []
+        with open(self.path, "rb", buffering=0) as file:
+            for start in range(left // STRIP * STRIP, right, STRIP):
+                strip = np.empty((bottom - top, min(STRIP, width - start), 3), np.uint8)
+                file.seek(3 * (start * height + top * strip.shape[1]))
+                if file.readinto(strip.data) != strip.size:
+                    raise UserError(f"{self.path} was cut short during the run. Run the same command again.")
+                strips.append(strip[:, max(left - start, 0) : right - start])
+        return np.concatenate(strips, axis=1)
+
+    def pixels(self) -> np.ndarray:
+        return self.cut(0, 0, *self.shape[:2])
 
 
 def _digest(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:24]
 
 
+def _version(entry: Entry) -> str:
+    """Starts the names of files that are of this picture as it is now, and in today's layout."""
+    return _digest(f"{entry.version} in strips of {STRIP}")
+
+
 def _levels(entry: Entry, scale: int, root: pathlib.Path) -> list[Level]:
     """Coarsest first. The HR level keeps its full size, so that all scales share it."""
-    folder, version = root / _digest(entry.place), _digest(entry.version)
+    folder, version = root / _digest(entry.place), _version(entry)
     height, width = entry.size
     levels = [Level(folder / f"{version}-hr", (height, width, 3))]
     for factor in (2**i for i in range(1, scale.bit_length())):
@@ -64,7 +81,7 @@ def _fill(entry: Entry, levels: list[Level]) -> None:
     folder, scale = levels[0].path.parent, 2 ** (len(levels) - 1)
     folder.mkdir(exist_ok=True)
     with filelock.FileLock(folder / "lock"):  # Hosts that share the disk decode it once.
-        version = _digest(entry.version)
+        version = _version(entry)
         for path in folder.iterdir():  # Older versions, and what a killed run left half written.
             if path.name != "lock" and not path.name.startswith(version):
                 path.unlink()
@@ -77,7 +94,7 @@ def _fill(entry: Entry, levels: list[Level]) -> None:
                 pixels = lr.read().rgb()[: level.shape[0], : level.shape[1]]
             else:
                 pixels = resize.shrink(resize.crop_to_multiple(levels[-1].pixels(), scale), 2**i)
-            storage.write(level.path, pixels.tobytes())
+            level.write(pixels)
 
 
 def pyramids(entries: Sequence[Entry], scale: int, folder: str = "") -> list[list[Level]]:

@@ -80,6 +80,12 @@ def _fingerprint(pixels: np.ndarray) -> tuple:
     return pixels.shape, hashlib.sha256(pixels[len(pixels) // 2].tobytes()).hexdigest()
 
 
+def _cached_fingerprint(level: cache.Level) -> tuple:
+    """`_fingerprint(level.pixels())`, reading only that row."""
+    height, width, _ = level.shape
+    return level.shape, _fingerprint(level.cut(height // 2, 0, height // 2 + 1, width))[1]
+
+
 @contextlib.contextmanager
 def prepare(
     config: ConfigDict,
@@ -114,7 +120,7 @@ def prepare(
     with workdir.locked(path):
         pyramids = cache.pyramids(training + held_out, config.model.scale, config.data.cache)
         pyramids, for_validation = pyramids[: len(training)], pyramids[len(training) :]
-        inputs = {"training pictures": _summary([_fingerprint(levels[-1].pixels()) for levels in pyramids])}
+        inputs = {"training pictures": _summary([_cached_fingerprint(levels[-1]) for levels in pyramids])}
         inputs["unpaired pictures"] = _summary([_fingerprint(lr) for lr in unpaired])
         if weights:
             inputs["starting weights"] = weights.digest()

@@ -77,11 +77,23 @@ def test_crops_come_in_all_eight_turns(tmp_path):
     assert {crop.tobytes() for crop in crops} == {turn.tobytes() for turn in turns}
 
 
+@pytest.mark.parametrize("width", [5, 2 * cache.STRIP, 2 * cache.STRIP + 1, 3 * cache.STRIP - 7])
+def test_any_box_of_a_cached_picture(tmp_path, width):
+    rng = np.random.default_rng(0)
+    image = rng.integers(256, size=(9, width, 3), dtype=np.uint8)
+    level = cache.Level(tmp_path / "level", image.shape)
+    level.write(image)
+    assert level.is_ready() and np.array_equal(level.pixels(), image)
+    for _ in range(100):
+        (top, bottom), (left, right) = (sorted(rng.choice(n + 1, 2, replace=False)) for n in (9, width))
+        assert np.array_equal(level.cut(top, left, bottom, right), image[top:bottom, left:right])
+
+
 def test_a_cached_picture_cut_short_is_an_error(photos, tmp_path):
     level = _pyramids(photos, 2, tmp_path)[0][-1]
     os.truncate(level.path, 100)
     with pytest.raises(UserError, match="cut short"):
-        level.rows(0, 8)
+        level.pixels()
 
 
 def test_degraded_crops_equal_the_whole_pictures(tmp_path):
