@@ -66,7 +66,7 @@ def _ingredients(flags: argparse.Namespace, parts: common.Split) -> None:
 def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--only", choices=("curve", "ingredients"))
-    parser.add_argument("--longest", type=int, default=16_000, help="steps of the paper's longest run")
+    parser.add_argument("--longest", type=int, default=12_800, help="steps of the paper's longest run")
     parser.add_argument("--steps", type=int, default=300, help="of each ingredient's run")
     flags = parser.parse_args()
     parts = common.split(flags.data / "photos", flags.output)
