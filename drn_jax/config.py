@@ -61,7 +61,7 @@ def defaults() -> ConfigDict:
     compute.dtype = "auto"  # bfloat16 on accelerators, float32 on CPU.
     compute.accumulate = 0  # Parts that a batch is split into; 0 is as few as fit in memory.
     compute.remat = False  # Recompute blocks in the backward pass; switched on if nothing else fits.
-    compute.scan = False  # Loop over the blocks: compiles sooner, runs slower.
+    compute.scan = False  # Loop over the blocks in training: compiles sooner, runs slower.
     compute.row_shards = 0  # Devices that share one crop; 0 is as few as the batch allows.
     compute.profile_steps = 0  # Trace so many steps, from the eleventh, for TensorBoard's profiler.
     return config

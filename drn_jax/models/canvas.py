@@ -52,7 +52,7 @@ class Canvas:
         def body(x: jax.Array, inputs: tuple) -> tuple[jax.Array, list]:
             params, given = inputs
             with using(inner := dataclasses.replace(self, given=given, measured=[])):
-                return block(x, params), inner.measured
+                return block(x, params).astype(x.dtype), inner.measured  # An edited block may widen it.
 
         given = None if self.given is None else self.given[len(self.measured)]
         x, measured = jax.lax.scan(body, x, (stacked, given))

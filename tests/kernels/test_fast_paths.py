@@ -9,6 +9,7 @@ import pytest
 from flax import linen as nn
 from helpers import FIXTURES, difference, photo, relative
 
+from drn_jax.inference.predictor import Predictor
 from drn_jax.kernels import convolution, fold, winograd
 from drn_jax.models import blocks
 from drn_jax.models.layers import Conv, pixel_shuffle
@@ -106,3 +107,15 @@ def test_an_edited_module_runs_as_edited(weights, monkeypatch, name, body):
     with convolution.plain_only():
         assert difference(after, _enlarge(weights)) < 0.01
     assert difference(after, before) > 0.1
+
+
+def test_the_predictor_runs_an_edited_block_that_leaves_bfloat16(weights, monkeypatch):
+    class Edited(blocks.Block):
+        def __call__(self, x):
+            return 4 * super().__call__(x).astype(jnp.float32)
+
+    before = np.clip(_enlarge(weights)[0], 0, 255)
+    monkeypatch.setattr(blocks, "Block", Edited)
+    sr = Predictor(weights, dtype="bfloat16").upscale(photo(8, 12))
+    jax.clear_caches()  # The program is of the edited network.
+    assert difference(sr, np.clip(_enlarge(weights)[0], 0, 255)) < 3 < difference(sr, before)
