@@ -75,15 +75,11 @@ def _summary(items: Sequence[object]) -> str:
     return f"{len(items)} ({hashlib.sha256(ascii(list(items)).encode()).hexdigest()[:12]})"
 
 
-def _fingerprint(pixels: np.ndarray) -> tuple:
+def _fingerprint(picture: cache.Level | np.ndarray) -> tuple:
     """Tells pictures apart by a row of each, wherever they are kept and whatever they are called."""
-    return pixels.shape, hashlib.sha256(pixels[len(pixels) // 2].tobytes()).hexdigest()
-
-
-def _cached_fingerprint(level: cache.Level) -> tuple:
-    """`_fingerprint(level.pixels())`, reading only that row."""
-    height, width, _ = level.shape
-    return level.shape, _fingerprint(level.cut(height // 2, 0, height // 2 + 1, width))[1]
+    middle, width = picture.shape[0] // 2, picture.shape[1]
+    row = picture.cut(middle, 0, middle + 1, width) if isinstance(picture, cache.Level) else picture[middle]
+    return picture.shape, hashlib.sha256(row.tobytes()).hexdigest()
 
 
 @contextlib.contextmanager
@@ -120,7 +116,7 @@ def prepare(
     with workdir.locked(path):
         pyramids = cache.pyramids(training + held_out, config.model.scale, config.data.cache)
         pyramids, for_validation = pyramids[: len(training)], pyramids[len(training) :]
-        inputs = {"training pictures": _summary([_cached_fingerprint(levels[-1]) for levels in pyramids])}
+        inputs = {"training pictures": _summary([_fingerprint(levels[-1]) for levels in pyramids])}
         inputs["unpaired pictures"] = _summary([_fingerprint(lr) for lr in unpaired])
         if weights:
             inputs["starting weights"] = weights.digest()
