@@ -78,8 +78,9 @@ def check_config(path: epath.Path, earlier: dict[str, Any], config: ConfigDict) 
 def check_inputs(path: epath.Path, earlier: dict[str, Any], inputs: dict[str, Any]) -> None:
     """Starting weights need not be named again, since the checkpoint has replaced them."""
     old, key = earlier["inputs"], "starting weights"
-    same = inputs.get(key) in (None, lookup.replacement(old.get(key)))
-    _refuse(path, old, inputs | ({key: old.get(key)} if same else {}))
+    if key in inputs and inputs[key] == lookup.replacement(old.get(key)):
+        old = old | {key: inputs[key]}
+    _refuse(path, old, inputs)
 
 
 def write_record(path: epath.Path, config: ConfigDict, inputs: dict[str, Any]) -> None:
