@@ -42,7 +42,7 @@ def _spread(values: list[float], form: str) -> str:
 
 def pipeline(photos: str, folder: pathlib.Path) -> None:
     pyramids, devices = cache.pyramids(sources.folder(photos), 4), mesh.create((jax.device_count(), 1))
-    for count in (len(pyramids) // 8, len(pyramids)):
+    for count in (max(1, len(pyramids) // 8), len(pyramids)):
         load, rates = functools.partial(mesh.load, Batches(pyramids[:count], 0, 32, 384), devices), []
         for first in range(0, 700, 100):
             began = time.perf_counter()
