@@ -116,7 +116,7 @@ def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 _CHOICES = {
     "model.init": ("pytorch", "bicubic", "grow"),
-    "data.degradation": ("bicubic", "nearest", "bd", "jpeg", "real", "estimate"),
+    "data.degradation": ("bicubic", "nearest", "bd", "jpeg", "real", "wild", "estimate"),
     "loss.unpaired_dual": ("loop", "first", "stages"),
     "optimizer.name": ("adam", "muon"),
     "optimizer.schedule": ("cosine", "linear"),

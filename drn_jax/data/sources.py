@@ -12,6 +12,7 @@ from typing import IO
 from etils import epath
 
 from drn_jax import storage
+from drn_jax.data import drawn
 from drn_jax.errors import UserError
 from drn_jax.imaging import files
 
@@ -111,6 +112,8 @@ def _one(name: str, scale: int, tfds_dir: str) -> list[Entry]:
         package = importlib.util.find_spec("skimage")
         assert package and package.origin
         return [from_file(epath.Path(package.origin).parent / "data" / n, n) for n in SAMPLES[name]]
+    if name.startswith("drawn:"):
+        return [Entry(*page) for page in drawn.pages(name.removeprefix("drawn:"))]
     if name.startswith("tfds:"):
         from drn_jax.data import tfds  # Slow to import.
 

@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
+import io
 from collections.abc import Callable
 
 import numpy as np
 import scipy
+from PIL import Image
 
-from drn_jax.imaging import files, resize
+from drn_jax.imaging import resize
 
 # (uint8 HR whose sides the scale divides, scale, random numbers) to uint8 LR.
 Degrade = Callable[[np.ndarray, int, np.random.Generator], np.ndarray]
@@ -29,9 +31,15 @@ def bd(hr: np.ndarray, scale: int) -> np.ndarray:
     return resize.to_uint8(image)
 
 
+def _recompress(image: np.ndarray, codec: str, quality: int) -> np.ndarray:
+    """Through Pillow, which takes a tenth of libvips's time on a picture as small as a crop."""
+    Image.fromarray(image).save(saved := io.BytesIO(), quality=quality, **CODECS[codec])
+    return np.asarray(Image.open(saved))
+
+
 def jpeg(hr: np.ndarray, scale: int) -> np.ndarray:
     """Bicubic, and then JPEG as most programs save it."""
-    return files.recompress(resize.shrink(hr, scale), Q=75, **CODECS["JPEG"])
+    return _recompress(resize.shrink(hr, scale), "JPEG", 75)
 
 
 BENCHMARK = {"bicubic": resize.shrink, "nearest": nearest, "bd": bd, "jpeg": jpeg}
@@ -45,9 +53,9 @@ FILTERS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "lanczos": lambda x: np.sinc(x) * np.sinc(x / 3) * (np.abs(x) < 3),
 }
 CODECS: dict[str, dict] = {
-    "JPEG": {"suffix": ".jpg", "subsample_mode": "on"},
-    "JPEG 4:4:4": {"suffix": ".jpg", "subsample_mode": "off"},
-    "video": {"suffix": ".webp", "effort": 0},  # A lossy WebP file is a key frame of VP8 video.
+    "JPEG": {"format": "JPEG", "subsampling": "4:2:0"},
+    "JPEG 4:4:4": {"format": "JPEG", "subsampling": "4:4:4"},
+    "video": {"format": "WEBP", "method": 0},  # A lossy WebP file is a key frame of VP8 video.
 }
 
 
@@ -100,6 +108,21 @@ def _sample(hr: np.ndarray, weights: np.ndarray, scale: int) -> np.ndarray:
     return functools.reduce(np.add, (planes[j].take(columns[j], axis=1) for j in range(taps)))
 
 
+def grain(shape: tuple[int, ...], size: float, rng: np.random.Generator) -> np.ndarray:
+    """Gaussian noise of σ 1, in clumps as if blurred by a σ of `size` pixels."""
+    noise = rng.normal(size=shape)
+    if size:
+        noise = scipy.ndimage.gaussian_filter(noise, (size, size, 0))
+        noise /= noise.std() or 1
+    return noise
+
+
+def compress(lr: np.ndarray, codec: str, quality: int, rng: np.random.Generator) -> np.ndarray:
+    top, left = rng.integers(16, size=2).tolist()  # Moves the codec's grid, or P would learn its place.
+    lr = np.pad(lr, ((top, 0), (left, 0), (0, 0)), mode="symmetric")
+    return _recompress(lr, codec, quality)[top:, left:]
+
+
 @dataclasses.dataclass(frozen=True)
 class Degradation:
     """A kernel, then Gaussian noise, then compression. At the border, whole cells repeat."""
@@ -120,15 +143,11 @@ class Degradation:
         if self.noise:
             lr = lr + rng.normal(0, self.noise, (*lr.shape[:2], 1 if self.grey_noise else 3))
         lr = resize.to_uint8(lr.astype(np.float32))
-        if not self.codec:
-            return lr
-        top, left = rng.integers(16, size=2).tolist()  # Moves the codec's grid, or P would learn its place.
-        lr = np.pad(lr, ((top, 0), (left, 0), (0, 0)), mode="symmetric")
-        return files.recompress(lr, Q=self.quality, **CODECS[self.codec])[top:, left:]
+        return compress(lr, self.codec, self.quality, rng) if self.codec else lr
 
 
 def real(hr: np.ndarray, scale: int, rng: np.random.Generator) -> np.ndarray:
-    """A degradation drawn afresh from the range that the `-real` weights are trained on."""
+    """A mild degradation, drawn afresh: what one camera or one export does. `damage.wild` goes further."""
     kernel = Kernel(rng.choice(list(FILTERS), p=[0.35, 0.15, 0.05, 0.35, 0.1]).item())
     if rng.random() < 0.5:
         along = round(rng.uniform(0.15, 0.6), 2)
@@ -141,10 +160,3 @@ def real(hr: np.ndarray, scale: int, rng: np.random.Generator) -> np.ndarray:
         codec=rng.choice(["", "JPEG", "video"], p=[0.55, 0.35, 0.1]).item(),
         quality=int(rng.integers(50, 96)),
     )(hr, scale, rng)
-
-
-def for_training(name: str) -> Degrade | None:
-    """What `data.degradation` names. None is bicubic, which the cache holds ready."""
-    if name == "bicubic":
-        return None
-    return real if name == "real" else lambda hr, scale, _: BENCHMARK[name](hr, scale)

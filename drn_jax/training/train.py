@@ -14,7 +14,7 @@ from drn_jax import config as config_lib
 from drn_jax.data import cache, sources
 from drn_jax.data.batches import Batches
 from drn_jax.errors import UserError
-from drn_jax.imaging import degradations, figures, files, scores
+from drn_jax.imaging import damage, degradations, figures, files, scores
 from drn_jax.models.drn import DRN, Params
 from drn_jax.training import hosts, loop, plan, start, workdir
 from drn_jax.training.validation import Validation
@@ -105,7 +105,7 @@ def prepare(
             *(config.optimizer.schedule_steps, config.optimizer.final_learning_rate, config.steps),
         )
     if config.data.degradation != "estimate":
-        degrade = degradations.for_training(config.data.degradation)
+        degrade = damage.for_training(config.data.degradation)
     elif degrade is None:
         raise UserError("This config estimates a degradation from LR pictures: use it with `drn-jax adapt`.")
     fitted = plan.make(config)

@@ -1,0 +1,133 @@
+"""Damage as pictures really come by it: `wild`, the range that the `-real` weights are trained on.
+
+Each function takes and gives uint8 [H, W, 3] at the LR size, and draws its own strength.
+"""
+
+import functools
+from fractions import Fraction
+
+import numpy as np
+import scipy
+from PIL import Image, ImageFilter
+
+from drn_jax import errors
+from drn_jax.imaging import degradations, resize
+from drn_jax.imaging.degradations import Degradation, Kernel
+
+_CLEAN_SHARE = 0.25  # With less, clean photos lose detail to the denoising.
+_FILTERS = Image.Resampling
+# Each video encoder, with the option that sets its quantizer and that option's range.
+_ENCODERS = {"libx264": ("qp", 22, 40), "mpeg4": ("qmin", 3, 16), "mpeg2video": ("qmin", 3, 16)}
+
+
+def _between(rng: np.random.Generator, low: float, high: float) -> float:
+    """Uniform in its logarithm."""
+    return float(low * (high / low) ** rng.random())
+
+
+def _kernel(rng: np.random.Generator) -> Kernel:
+    name = rng.choice(list(degradations.FILTERS), p=[0.08, 0.22, 0.15, 0.3, 0.25]).item()
+    if rng.random() < 0.7:
+        return Kernel(name)
+    along = round(_between(rng, 0.2, 1.0), 1)
+    if rng.random() < 0.75:
+        return Kernel(name, along, along)
+    return Kernel(name, along, along / 2, 30.0 * rng.integers(6))
+
+
+def noisy(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Film's grain and a sensor's noise: fine or coarse, grey or coloured, and uneven in brightness."""
+    grey = np.array_equal(image[..., 0], image[..., 1])
+    noise = degradations.grain((*image.shape[:2], 1), rng.uniform(0.3, 1.2) * (rng.random() < 0.45), rng)
+    if rng.random() < (0.1 if grey else 0.65):
+        colour = degradations.grain(image.shape, rng.uniform(0.3, 1.5) * (rng.random() < 0.35), rng)
+        share = 1.0 if rng.random() < 0.6 else rng.random()
+        noise = np.sqrt(1 - share) * noise + np.sqrt(share) * colour
+    if rng.random() < 0.3:  # Shot noise grows with the light; after gamma, read noise fills the shadows.
+        noise = noise * ((image + np.float32(25)) / 128) ** rng.uniform(-0.5, 0.5)
+    level = _between(rng, 1.5, 15) if rng.random() < 0.55 else rng.uniform(10, 40)
+    return resize.to_uint8(image + level * noise)
+
+
+def sharpened(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """An unsharp mask, with its halos."""
+    mask = ImageFilter.UnsharpMask(_between(rng, 0.5, 2), int(rng.integers(30, 150)), 0)
+    return np.asarray(Image.fromarray(image).filter(mask))
+
+
+def saved(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """As JPEG or WebP."""
+    codec = rng.choice(list(degradations.CODECS), p=[0.77, 0.15, 0.08]).item()
+    quality = rng.integers(10, 45) if rng.random() < 0.35 else rng.integers(45, 96)
+    return degradations.compress(image, codec, int(quality), rng)
+
+
+def enlarged_before(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """It was once smaller, and the noise and blocks that it had then were enlarged with it."""
+    (height, width), factor = image.shape[:2], _between(rng, 1.15, 2.5)
+    size = max(1, round(width / factor)), max(1, round(height / factor))
+    down = rng.choice([_FILTERS.HAMMING, _FILTERS.BILINEAR, _FILTERS.BICUBIC, _FILTERS.LANCZOS])
+    small = np.asarray(Image.fromarray(image).resize(size, down))
+    for harm, chance in ((noisy, 0.2), (saved, 0.35)):
+        small = harm(small, rng) if rng.random() < chance else small
+    up = rng.choice([_FILTERS.BILINEAR, _FILTERS.BICUBIC, _FILTERS.LANCZOS])
+    return np.asarray(Image.fromarray(small).resize((width, height), up))
+
+
+def filmed(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The last frame of a short pan that ends on this picture, through a video codec."""
+    av = errors.import_extra("av", "video", "The codecs of data.degradation=wild")
+    name = rng.choice(list(_ENCODERS), p=[0.6, 0.3, 0.1]).item()
+    option, best, worst = _ENCODERS[name]
+    (height, width), (top, left) = image.shape[:2], rng.integers(16, size=2).tolist()
+    padded = np.pad(image, ((top, -(top + height) % 16), (left, -(left + width) % 16), (0, 0)), "symmetric")
+
+    encoder = av.CodecContext.create(name, "w")
+    encoder.height, encoder.width = padded.shape[:2]
+    encoder.pix_fmt, encoder.time_base, encoder.thread_count = "yuv420p", Fraction(1, 25), 1
+    encoder.options = {option: str(rng.integers(best, worst + 1))}
+    if name == "libx264":
+        encoder.options["preset"] = "veryfast"
+    packets, motion = [], rng.uniform(-2, 2, 2)
+    for ago in reversed(range(rng.integers(1, 5))):
+        moved = scipy.ndimage.shift(padded, (*(ago * motion), 0), order=1, mode="nearest") if ago else padded
+        frame = av.VideoFrame.from_ndarray(moved, "rgb24")
+        frame.pts = 4 - ago
+        packets += encoder.encode(frame)
+    decoder = av.CodecContext.create(encoder.codec.canonical_name, "r")
+    decoder.thread_count = 1
+    frames = [frame for packet in (*packets, *encoder.encode(None), None) for frame in decoder.decode(packet)]
+    flags = av.video.reformatter.Interpolation
+    exact = flags.BILINEAR | flags.ACCURATE_RND | flags.FULL_CHR_H_INT  # As our video reader converts.
+    rgb = frames[-1].to_ndarray(format="rgb24", interpolation=exact)
+    return rgb[top : top + height, left : left + width]
+
+
+def wild(hr: np.ndarray, scale: int, rng: np.random.Generator) -> np.ndarray:
+    """A well shrunk picture, or one with a history drawn afresh, in the order that harms tend to come."""
+    if rng.random() < _CLEAN_SHARE:
+        name = rng.choice(["area", "bicubic", "lanczos"], p=[0.2, 0.45, 0.35]).item()
+        return Degradation(Kernel(name))(hr, scale, rng)
+    lr = Degradation(_kernel(rng))(hr, scale, rng)
+    for harm, chance in (
+        (enlarged_before, 0.15),
+        (noisy, 0.36),
+        (sharpened, 0.18),
+        (filmed, 0.14),
+        (saved, 0.55),
+        (saved, 0.1),
+    ):
+        lr = harm(lr, rng) if rng.random() < chance else lr
+    return lr
+
+
+def for_training(name: str) -> degradations.Degrade | None:
+    """What `data.degradation` names. None is bicubic, which the cache holds ready."""
+    if name == "bicubic":
+        return None
+    drawn = {"real": degradations.real, "wild": wild}
+    return drawn.get(name) or functools.partial(_fixed, name)
+
+
+def _fixed(name: str, hr: np.ndarray, scale: int, _: np.random.Generator) -> np.ndarray:
+    return degradations.BENCHMARK[name](hr, scale)
