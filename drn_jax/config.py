@@ -20,6 +20,7 @@ def defaults() -> ConfigDict:
 
     model = config.model = ConfigDict()
     model.scale = 4
+    model.channels = 3  # Or 1, for grey pictures.
     model.blocks = 30  # In each stage.
     model.width = 16
     # Or "bicubic": P starts close to plain bicubic enlargement. Or "grow": from --weights of half the scale.
@@ -28,6 +29,8 @@ def defaults() -> ConfigDict:
     data = config.data = ConfigDict()
     data.train = "tfds:div2k"  # Sources, with commas between them.
     data.eval = "auto"  # Sources, or "" for none. "auto" goes with data.train; see docs/training.md.
+    data.train_lr = ""  # Your own LR pictures for data.train's, paired by name; "" has them made.
+    data.eval_lr = ""  # The same for data.eval.
     data.eval_pictures = 10  # Validate on the first so many; 0 for all.
     data.degradation = "bicubic"  # How LR is made. `adapt` also takes "estimate".
     data.candidates = 1  # Each crop is the most detailed of so many drawn from its picture.

@@ -188,8 +188,3 @@ def encode(picture: Picture, suffix: str = ".png") -> bytes:
 def write(path: epath.PathLike, picture: Picture | np.ndarray) -> None:
     picture = picture if isinstance(picture, Picture) else Picture(picture)
     storage.write(path, encode(picture, epath.Path(path).suffix))
-
-
-def recompress(image: np.ndarray, suffix: str, **options: object) -> np.ndarray:
-    """uint8 RGB after a trip through a lossy format."""
-    return decode(io.BytesIO(to_vips(image).write_to_buffer(suffix, **options)), suffix).colour
