@@ -13,11 +13,13 @@ from PIL import Image
 
 from drn_jax import storage
 from drn_jax.errors import UserError
+from drn_jax.imaging import depth
 
 WRITABLE = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff")
 # HEIC and JPEG XL are listed so that, where libvips lacks them, they are named, not missed.
 SUFFIXES = (*WRITABLE, ".jfif", ".gif", ".avif", ".bmp", ".heic", ".heif", ".jxl", ".ppm", ".pgm")
 MAX_PIXELS = 500_000_000  # The largest camera files, made by pixel shift, have 400 million.
+_FORMATS = {"uint8": "uchar", "uint16": "ushort", "float32": "float"}  # In libvips's words.
 _PNG_HEADER = 33  # Bytes, to the end of IHDR.
 
 pyvips.cache_set_max(0)  # It would keep every decoded picture's memory.
@@ -25,7 +27,7 @@ pyvips.cache_set_max(0)  # It would keep every decoded picture's memory.
 
 @dataclasses.dataclass(frozen=True)
 class Picture:
-    """A file's pixels, upright, as uint8 or uint16."""
+    """A file's pixels, upright, as uint8, uint16 or float32."""
 
     colour: np.ndarray  # [H, W, 1] or [H, W, 3]
     alpha: np.ndarray | None = None  # [H, W, 1], not premultiplied
@@ -37,6 +39,8 @@ class Picture:
         pixels = self.colour
         if pixels.dtype == np.uint16:
             pixels = ((pixels.astype(np.uint32) + 128) // 257).astype(np.uint8)
+        elif pixels.dtype == np.float32:
+            pixels = depth.from_levels(depth.to_levels(pixels, depth.white(pixels)), 255, np.dtype(np.uint8))
         return pixels.repeat(3, axis=2) if pixels.shape[2] == 1 else pixels
 
 
@@ -102,6 +106,13 @@ def size(stream: IO[bytes], name: object) -> tuple[int, int]:
         return image.height, image.width
 
 
+def is_float(path: epath.PathLike) -> bool:
+    """From the header. A file that cannot be read is not."""
+    with contextlib.suppress(UserError, OSError), open(path, "rb") as stream, _opened(stream, path) as image:
+        return image.format == "float"
+    return False
+
+
 def _png_chunks(stream: IO[bytes]) -> dict[bytes, bytes]:
     """A PNG's small chunks before its pixels, by kind. libvips tells of neither animation nor gamma."""
     chunks = {}
@@ -122,17 +133,19 @@ def decode(stream: IO[bytes], name: object) -> Picture:
         if b"acTL" in chunks or image.get_n_pages() > 1:
             raise UserError(f"{name} has several frames or pages. Save them as pictures or a video.")
         if image.interpretation == "cmyk":
-            depth = 16 if image.format == "ushort" else 8
-            image = image.icc_transform("srgb", input_profile="cmyk", embedded=True, depth=depth)
+            bits = 16 if image.format == "ushort" else 8
+            image = image.icc_transform("srgb", input_profile="cmyk", embedded=True, depth=bits)
         elif image.interpretation in ("lab", "labq", "labs"):
             image = image.colourspace("srgb")
-        if image.format not in ("uchar", "ushort") or image.bands > 4:
+        if image.format not in _FORMATS.values() or image.bands > 4:
             raise UserError(
                 f"{name} has {image.bands} channels of {image.format}. Save it as grey or RGB, "
-                "with 8 or 16 bits."
+                "with 8 or 16 bits or as floats."
             )
         pixels = image.numpy().reshape(image.height, image.width, image.bands)
         profile = image.get("icc-profile-data") if image.get_typeof("icc-profile-data") else None
+    if pixels.dtype == np.float32 and not np.isfinite(pixels).all():
+        raise UserError(f"{name} has pixels that are NaN or infinite. Replace them with numbers.")
     if pixels.shape[2] in (2, 4):
         return Picture(pixels[..., :-1], pixels[..., -1:], profile, shading)
     return Picture(pixels, None, profile, shading)
@@ -144,11 +157,11 @@ def read(path: epath.PathLike) -> Picture:
 
 
 def to_vips(pixels: np.ndarray) -> pyvips.Image:
-    """Wraps uint8 or uint16 [H, W, C] without a copy."""
+    """Wraps uint8, uint16 or float32 [H, W, C] without a copy."""
     height, width, bands = pixels.shape
     deep = pixels.dtype == np.uint16
     image = pyvips.Image.new_from_memory(
-        np.ascontiguousarray(pixels).data, width, height, bands, "ushort" if deep else "uchar"
+        np.ascontiguousarray(pixels).data, width, height, bands, _FORMATS[pixels.dtype.name]
     )
     grey, colour = ("grey16", "rgb16") if deep else ("b-w", "srgb")
     return image.copy(interpretation=grey if bands < 3 else colour)
@@ -157,6 +170,8 @@ def to_vips(pixels: np.ndarray) -> pyvips.Image:
 def check_writable(picture: Picture, suffix: str, side: int) -> None:
     """Refuses a format that would lose what the picture has once its longer side is `side`."""
     jpeg, webp = suffix.lower() in (".jpg", ".jpeg"), suffix.lower() == ".webp"
+    if picture.colour.dtype == np.float32 and suffix.lower() not in (".tif", ".tiff"):
+        raise UserError(f"A {suffix} file cannot hold float pixels. Name a .tif output.")
     for lost, what in (
         (jpeg and picture.alpha is not None and picture.alpha.min() < 255, "transparency"),
         ((jpeg or webp) and picture.colour.dtype == np.uint16, "16 bits"),
@@ -167,6 +182,8 @@ def check_writable(picture: Picture, suffix: str, side: int) -> None:
 
 
 def encode(picture: Picture, suffix: str = ".png") -> bytes:
+    if picture.colour.dtype == np.float32:
+        check_writable(picture, suffix, 0)
     image = to_vips(picture.colour)
     if picture.alpha is not None:
         image = image.bandjoin(to_vips(picture.alpha)).copy()

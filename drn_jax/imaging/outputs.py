@@ -22,9 +22,9 @@ class Job:
 
 
 def _suffix(source: pathlib.Path) -> str:
-    """Pictures become PNG, which loses nothing. Video keeps a container that H.264 fits in."""
+    """Pictures lose nothing as PNG, or floats as TIFF. Video keeps a container that fits H.264."""
     if not video.is_video(source):
-        return ".png"
+        return ".tif" if source.suffix.lower() in (".tif", ".tiff") and files.is_float(source) else ".png"
     return source.suffix.lower() if source.suffix.lower() in (".mkv", ".mov") else ".mp4"
 
 
