@@ -2,7 +2,9 @@
 
 import ctypes
 import os
+import pathlib
 import platform
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -23,11 +25,36 @@ def compute_dtype(name: str = "auto") -> DTypeLike:
     return jnp.dtype(name)
 
 
+def _cgroup_limits(root: pathlib.Path) -> Iterator[int]:
+    """Of this process's control group and of each above it. A container sees its own as the top one."""
+    groups = root / "proc/self/cgroup"
+    for line in groups.read_text().splitlines() if groups.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):  # Version 2, or version 1.
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            own = pathlib.PurePosixPath(group.lstrip("/"))
+            for folder in (own, *own.parents):
+                path = root / "sys/fs/cgroup" / controllers / folder / name
+                if os.access(path, os.R_OK) and (text := path.read_text().strip()).isdecimal():
+                    yield int(text)
+
+
+def host_memory(root: pathlib.Path = pathlib.Path("/")) -> int:
+    """Bytes that this process may use: the machine's, or less under a container, Slurm or `ulimit -v`."""
+    per_node, per_cpu, cpus = (
+        int(os.environ.get(f"SLURM_{name}") or 0) for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")
+    )
+    limits = [psutil.virtual_memory().total, *_cgroup_limits(root), (per_node or per_cpu * cpus) * 2**20]
+    if hasattr(psutil, "RLIMIT_AS"):
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+    return min(limit for limit in limits if limit > 0)  # No limit is written as 0 or -1.
+
+
 def device_memory() -> int:
-    """Bytes that one device can use. CPU devices share the machine's memory."""
+    """Bytes that one device can use. CPU devices share the host's memory."""
     if stats := jax.local_devices()[0].memory_stats():
         return stats["bytes_limit"]
-    return psutil.virtual_memory().total // jax.local_device_count()
+    return host_memory() // jax.local_device_count()
 
 
 def cache_compilations() -> None:
