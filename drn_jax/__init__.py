@@ -1,8 +1,9 @@
 """Dual Regression Networks (Guo et al., CVPR 2020) for super-resolution, in JAX.
 
-The array contract, for the whole package: networks take and give float32 RGB, [N, H, W, 3], on a
-0-255 scale. A single picture on the host is uint8 [H, W, 3]. A pyramid is a sequence of images
-that double in size, coarsest first. `lr`, `sr` and `hr` are always images.
+The array contract, for the whole package: networks take and give float32 [N, H, W, C] on a 0-255
+scale, where C is 3 (RGB) or 1. A single picture on the host is [H, W, C], of its file's type.
+A pyramid is a sequence of images that double in size, coarsest first. `lr`, `sr` and `hr` are always
+images.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ __version__ = "0.2.0"
 
 
 def load(weights: str | os.PathLike[str] = "x4-real", *, tile: int | None = None) -> Predictor:
-    """Opens weights for upscaling: `drn_jax.load().upscale(lr)`.
+    """Opens weights as a model: `model.upscale(picture)`, or `model(lr)` as a pure function of batches.
 
     Args:
       weights: the name of shipped weights, a `.safetensors` file, a workdir or an official `.pt`.

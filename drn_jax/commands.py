@@ -13,27 +13,20 @@ from drn_jax.weights import file, lookup
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
-_log = logging.getLogger(__name__)
 
-
-def _take_sizes(config: "ConfigDict", weights: file.Weights, flags: argparse.Namespace) -> None:
-    """The weights set the model's sizes, unless the user asked for others."""
-    for name, size in weights.model.settings.items():
-        overridden = any(text.startswith(f"--config.model.{name}=") for text in flags.overrides)
-        by_config = flags.command == "train" and (name == "scale" or flags.config.endswith((":S", ":L")))
-        if config.model[name] != size and (overridden or by_config):
-            raise UserError(
-                f"{flags.weights} is DRN {weights.model}, but the config asks for model.{name}="
-                f"{config.model[name]}. Name weights and a config of the same shape."
-            )
-        config.model[name] = size
-    _log.info("Starting from %s, which makes the model DRN %s.", flags.weights, weights.model)
+def _insisted(flags: argparse.Namespace) -> list[str]:
+    """The settings of the model that the command line asks for by name."""
+    typed = [text.partition("=")[0].split(".") for text in flags.overrides]
+    names = [parts[-1] for parts in typed if parts[1] == "model"]
+    if flags.command == "train":
+        names += ["scale", "blocks", "width"] if flags.config.endswith((":S", ":L")) else ["scale"]
+    return names
 
 
 def _open_run(flags: argparse.Namespace) -> "tuple[ConfigDict, epath.Path, file.Weights | None] | None":
     """The config, workdir and starting weights of `train` or `adapt`; None after a dry run."""
     from drn_jax import config_files
-    from drn_jax.training import growth, hosts
+    from drn_jax.training import hosts, settings
 
     config = config_files.load(flags.config, flags.overrides)
     hosts.connect(flags.coordinator, flags.hosts, flags.host, flags.cluster)
@@ -50,10 +43,7 @@ def _open_run(flags: argparse.Namespace) -> "tuple[ConfigDict, epath.Path, file.
             raise UserError(
                 f"The run would overwrite its starting weights, {origin}. Name another --workdir."
             )
-        weights = lookup.load(flags.weights, flags.dual_weights)
-        if config.model.init == "grow" and 2 * weights.model.scale == config.model.scale:
-            weights = growth.grow(weights, config.seed)
-        _take_sizes(config, weights, flags)
+        weights = settings.adopt(config, lookup.load(flags.weights, flags.dual_weights), _insisted(flags))
     elif flags.dual_weights:
         raise UserError("--dual_weights goes with --weights. Name the primal network's file too.")
     if flags.dry_run:

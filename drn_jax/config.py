@@ -18,12 +18,14 @@ def defaults() -> ConfigDict:
     config.eval_every = 5000
     config.checkpoint_every = 2500
 
-    model = config.model = ConfigDict()
+    model = config.model = ConfigDict()  # Any field of the network's `Primal` can be set here.
+    model.network = "drn"  # drn_jax/models/NAME.py
     model.scale = 4
     model.channels = 3  # Or 1, for grey pictures.
     model.blocks = 30  # In each stage.
     model.width = 16
-    # Or "bicubic": P starts close to plain bicubic enlargement. Or "grow": from --weights of half the scale.
+    # "pytorch" is the network's own initializers. "bicubic" starts P close to plain bicubic enlargement,
+    # if it knows how. "grow" starts from --weights of half the scale.
     model.init = "pytorch"
 
     data = config.data = ConfigDict()
@@ -37,7 +39,8 @@ def defaults() -> ConfigDict:
     data.cache = ""  # A local folder for decoded pictures; "" is the user's cache folder.
     data.tfds_dir = ""  # "" is TFDS's own default, ~/tensorflow_datasets.
 
-    loss = config.loss = ConfigDict()
+    loss = config.loss = ConfigDict()  # NAME_weight adds the term NAME of training/losses.py.
+    loss.primal_weight = 1.0
     loss.dual_weight = 0.1  # λ
     loss.unpaired_dual = "loop"  # How Eq. 2 reads for an unpaired example; see training/losses.py.
 
@@ -60,7 +63,7 @@ def defaults() -> ConfigDict:
     adapt.unpaired_share = 0.3  # m / (m + n)
     adapt.pictures = 200  # At most so many pictures, or frames of a video.
 
-    compute = config.compute = ConfigDict()  # None of these changes what is computed.
+    compute = config.compute = ConfigDict()  # None of these changes what the paper's network computes.
     compute.dtype = "auto"  # bfloat16 on accelerators, float32 on CPU.
     compute.accumulate = 0  # Parts that a batch is split into; 0 is as few as fit in memory.
     compute.remat = False  # Recompute blocks in the backward pass; switched on if nothing else fits.
@@ -134,7 +137,7 @@ _FRACTIONS = ("optimizer.b2", "optimizer.ema", "adapt.unpaired_share")
 
 def validate(config: ConfigDict) -> None:
     """Refuses settings that cannot work. The model checks its own sizes."""
-    known = flatten(defaults().to_dict())
+    known = [name for name in flatten(defaults().to_dict()) if not name.startswith("model.")]
     for name, value in flatten(config.to_dict()).items():
         if name in _CHOICES and value not in _CHOICES[name]:
             wanted = f"one of {', '.join(_CHOICES[name])}"
@@ -142,7 +145,11 @@ def validate(config: ConfigDict) -> None:
             wanted = "above 0"
         elif name in _FRACTIONS and not 0 <= value < 1:
             wanted = "at least 0 and below 1"
-        elif name in known and isinstance(value, int | float) and not 0 <= value < math.inf:
+        elif (
+            (name in known or name.startswith("loss."))
+            and isinstance(value, int | float)
+            and not 0 <= value < math.inf
+        ):
             wanted = "0 or more"
         else:
             continue

@@ -1,15 +1,20 @@
 """Reads `--config=FILE:VARIANT` and the `--config.NAME=VALUE` overrides after it."""
 
+import ast
 import difflib
+import functools
 import inspect
+import operator
 import pathlib
 import runpy
 from collections.abc import Sequence
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from drn_jax import config as config_lib
 from drn_jax.errors import UserError
+from drn_jax.training import settings
 
 _PACKAGE = pathlib.Path(__file__).parent
 
@@ -24,21 +29,33 @@ def run_name(name: str) -> str:
     return f"{path.stem}-{variant}" if variant else path.stem
 
 
-def _override(config: ConfigDict, override: str) -> None:
-    name, _, text = override.removeprefix("--config.").partition("=")
-    settings = config_lib.flatten(config.to_dict())
-    if name not in settings:
-        alike = [known for known in settings if known.split(".")[-1] == name.split(".")[-1]]
-        close = alike or difflib.get_close_matches(name, settings, n=1)
+def _parsed(text: str, like: Any) -> Any:
+    if isinstance(like, bool):
+        return {"true": True, "false": False}[text.lower()]
+    if isinstance(like, int | float | str):
+        return type(like)(text)
+    try:  # A network's field that is a tuple, or that has no default to take a type from.
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _override(config: ConfigDict, name: str, text: str) -> None:
+    known = settings.optional(config) | config_lib.flatten(config.to_dict())
+    if name not in known:
+        alike = [other for other in known if other.split(".")[-1] == name.split(".")[-1]]
+        close = alike or difflib.get_close_matches(name, known, n=1)
         hint = f"Did you mean --config.{close[0]}?" if close else "drn_jax/config.py lists them."
         raise UserError(f"There is no setting --config.{name}. {hint}")
-    kind = type(settings[name])
     try:
-        value = {"true": True, "false": False}[text.lower()] if kind is bool else kind(text)
+        value = _parsed(text, known[name])
     except (KeyError, ValueError):
-        wanted = {bool: "true or false", int: "a whole number"}.get(kind, "a number")
+        wanted = {bool: "true or false", int: "a whole number"}.get(type(known[name]), "a number")
         raise UserError(f"--config.{name} must be {wanted}, not {text!r}.") from None
-    config.update_from_flattened_dict({name: value})
+    *groups, last = name.split(".")
+    group = functools.reduce(operator.getitem, groups, config)
+    with group.unlocked():
+        group[last] = value
 
 
 def load(name: str, overrides: Sequence[str] = ()) -> ConfigDict:
@@ -51,6 +68,8 @@ def load(name: str, overrides: Sequence[str] = ()) -> ConfigDict:
     if get_config is None or (variant and not inspect.signature(get_config).parameters):
         raise UserError(f"{path} must define get_config({'variant' if variant else ''}).")
     config = (get_config(variant) if variant else get_config()).lock()
-    for override in overrides:
-        _override(config, override)
+    typed = dict(override.removeprefix("--config.").partition("=")[::2] for override in overrides)
+    settings.use_network(config, typed.pop("model.network", config.model.network))
+    for setting, text in typed.items():
+        _override(config, setting, text)
     return config

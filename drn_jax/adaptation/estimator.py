@@ -10,8 +10,8 @@ import safetensors.numpy
 from flax import linen as nn
 from flax import traverse_util
 
-from drn_jax.models.drn import Params
 from drn_jax.models.layers import Conv
+from drn_jax.models.model import Params
 
 PATCH = 32  # The side of a patch, in LR pixels.
 GROUP = 64  # Its spreads are those of a reading of so many patches.

@@ -20,7 +20,7 @@ from drn_jax.adaptation import family
 from drn_jax.adaptation.estimator import GROUP, PATCH, Describe, Pool, Read, Reading, describe, pool
 from drn_jax.data import sources
 from drn_jax.imaging import resize
-from drn_jax.models.drn import Params
+from drn_jax.models.model import Params
 
 _CELL = PATCH + 6  # A patch, with room for the kernel and for shifts.
 _GROUPS, _FRESH = (8, 3)  # In a batch, and how many of them are new: degrading costs more than learning.

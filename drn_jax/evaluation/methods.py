@@ -12,7 +12,7 @@ from drn_jax.errors import UserError
 from drn_jax.evaluation.sets import Example
 from drn_jax.imaging import files, resize
 from drn_jax.inference.predictor import Predictor
-from drn_jax.models.drn import count
+from drn_jax.models.model import count
 from drn_jax.weights import file, lookup
 
 _PLAIN = {"bicubic": resize.enlarge, "nearest": resize.repeat}

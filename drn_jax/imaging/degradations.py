@@ -28,7 +28,7 @@ def bd(hr: np.ndarray, scale: int) -> np.ndarray:
     for _ in range(2):
         image = scipy.ndimage.correlate1d(image, weights / weights.sum(), axis=0, mode="nearest")
         image = image[scale // 2 :: scale].swapaxes(0, 1)
-    return resize.to_uint8(image)
+    return resize.to_uint8(image) if hr.dtype == np.uint8 else image.astype(np.float32)
 
 
 def _recompress(image: np.ndarray, codec: str, quality: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import math
 
 import jax
@@ -10,164 +11,240 @@ import numpy as np
 
 from drn_jax import progress, runtime
 from drn_jax.errors import UserError
-from drn_jax.imaging import resize
-from drn_jax.inference import tiles
-from drn_jax.models import canvas, cost
-from drn_jax.models.drn import DRN, Params
+from drn_jax.imaging import depth, resize
+from drn_jax.inference import forward, tiles, windows
+from drn_jax.models import cost
+from drn_jax.models.model import Params
 from drn_jax.weights.file import Weights
 
-# Pictures are padded to the first of these that holds them. With the largest window and the
-# samples' shape, a network has at most eight programs, whatever sizes it is given.
-WINDOWS = ((64, 64), (128, 128), (256, 256), (320, 512), (512, 512), (768, 768))
-LARGEST_WINDOW = 1024
-CPU_MEMORY = 3 * 2**30  # For activations. Fixed, so that results do not depend on the machine.
-SETTLED = 0.5  # Grey levels by which better means may still move the samples' pixels.
+CPU_MEMORY = 3 * 2**30  # For activations, where tiles lose nothing.
+# Grey levels by which better means may still move the samples' pixels, for scores and for looking at.
+SETTLED_EXACT, SETTLED = 0.5, 3.0
 MAX_PASSES = 8
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _run(
-    model: DRN,
-    primal: Params,
-    lr: jax.Array,
-    extent: jax.Array,
-    core: jax.Array,
-    means: list | None,
-    use_means: jax.Array,
-) -> tuple[jax.Array, jax.Array, list, jax.Array]:
-    """P's largest image, that rounded to uint8, the means that it measured, and whether it is finite."""
-    view = canvas.Canvas(lr.shape[1], extent, core, means, use_means)
-    with canvas.using(view):
-        sr = model.enlarge(primal, lr)[-1]
-    return sr, (jnp.clip(sr, 0, 255) + 0.5).astype(jnp.uint8), view.measured, jnp.isfinite(sr.sum())
-
-
-@functools.cache
-def _blank_means(model: DRN) -> list:
-    """Zeros in the shape of the means that the network takes."""
-    lr, box = np.zeros((1, 8, 8, 3), np.float32), np.zeros((2, 2), np.int32)
-    run = functools.partial(_run, model)
-    *_, means, _ = jax.eval_shape(run, model.shapes["primal"], lr, box[0], box, None, False)
-    return jax.tree.map(lambda mean: np.zeros(mean.shape, mean.dtype), means)
+OVERLAP, FADE = 32, 8  # Input pixels around an inexact tile, and those of them that blend with the next.
+_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 
 class NotFiniteError(UserError):
     """The network gave NaN or infinity."""
 
 
-class Predictor:
-    """Enlarges pictures of any size by `scale`, tiling those that do not fit in memory."""
+@dataclasses.dataclass(frozen=True)
+class _Task:
+    """One picture and the array that its enlargement goes into."""
 
-    def __init__(self, weights: Weights, tile: int | None = None, dtype: str = "auto") -> None:
+    lr: np.ndarray
+    out: np.ndarray
+    white: float
+
+
+class Predictor:
+    """A trained network: as a pure function of batches, and for pictures of any size and depth.
+
+    Args:
+      weights: the network.
+      tile: work in tiles of about this side, in input pixels. By default, only what does not fit is tiled.
+      dtype: of the features.
+      exact: for scores. Refuses a picture rather than give it tiles that change the result.
+    """
+
+    def __init__(
+        self, weights: Weights, tile: int | None = None, dtype: str = "auto", exact: bool = False
+    ) -> None:
         if tile is not None and tile < 16:
             raise UserError(f"A tile must be at least 16 pixels wide, not {tile}.")
         self.model = dataclasses.replace(
-            weights.model, dtype=runtime.compute_dtype(dtype), remat=False, scan=False
+            weights.model, dtype=runtime.compute_dtype(dtype), remat=False, scan=True
         )
         self.scale = self.model.scale
-        self._primal = jax.device_put(weights.params["primal"], jax.local_devices()[0])
-        self._tile = tile
+        self.params = jax.tree.map(jnp.asarray, weights.params["primal"])
+        self._statistics = jax.tree.map(jnp.asarray, weights.params.get("statistics", {}))
+        self._tile, self._exact, self._windows = tile, exact, windows.Windows()
 
-    def upscale(self, lr: np.ndarray, self_ensemble: bool = False, *, one_size: bool = False) -> np.ndarray:
-        """uint8 [H, W, 3] to uint8 [sH, sW, 3]. Grey ([H, W] or [H, W, 1]) and uint16 stay as they are.
+    def apply(self, params: Params, lr: jax.Array) -> jax.Array:
+        """float32 [N, H, W, C] on the 0-255 scale to [N, sH, sW, C], neither clipped nor rounded."""
+        if jnp.ndim(lr) != 4 or lr.shape[-1] != self.model.channels:
+            raise UserError(
+                f"Expected a batch of shape [N, H, W, {self.model.channels}], not {jnp.shape(lr)}. "
+                "For one picture, call `upscale`."
+            )
+        params = {"primal": params, "statistics": self._statistics}
+        return forward.run(self.model, params, jnp.asarray(lr, jnp.float32), None).sr
+
+    def __call__(self, lr: jax.Array) -> jax.Array:
+        return self.apply(self.params, lr)
+
+    def upscale(
+        self,
+        lr: np.ndarray,
+        self_ensemble: bool = False,
+        *,
+        one_size: bool = False,
+        white: float | None = None,
+    ) -> np.ndarray:
+        """[H, W, 3], [H, W, 1] or [H, W], of uint8, uint16 or float32, to the same at `scale` times the size.
 
         Args:
-          lr: the picture.
+          lr: the picture. If its channels are equal, so are the result's.
           self_ensemble: average the results of its eight flips and turns.
           one_size: many pictures of this size will follow, so compile for it rather than pad.
+          white: the value that the network sees as 255. By default, `depth.white` of the picture.
         """
         lr = np.asarray(lr)
-        if (
-            lr.dtype not in (np.uint8, np.uint16)
-            or lr.ndim < 2
-            or lr.shape[2:] not in ((), (1,), (3,))
-            or not lr.size
-        ):
+        known = lr.dtype in (np.uint8, np.uint16, np.float32)
+        if not (known and lr.size and lr.ndim >= 2 and lr.shape[2:] in ((), (1,), (3,))):
             raise UserError(
-                f"Expected a uint8 or uint16 picture of shape [H, W, 3], not {lr.dtype} {lr.shape}."
+                f"Expected a uint8, uint16 or float32 picture of shape [H, W, 3], not {lr.dtype} {lr.shape}."
             )
-        picture = np.atleast_3d(lr)
-        shape = (self.scale * lr.shape[0], self.scale * lr.shape[1], picture.shape[2])
-        sr = np.empty(shape, lr.dtype)
-        if self_ensemble:
-            total, one = np.zeros(shape, np.float32), np.empty(shape, np.float32)
-            for way in range(8):
-                self._enlarge(resize.turn(picture, way), resize.turn(one, way), one_size)
-                total += one
-            total /= 8
-            _store(sr, total)
+        picture, white = np.atleast_3d(lr), white or depth.white(lr)
+        sr = np.empty((self.scale * lr.shape[0], self.scale * lr.shape[1], picture.shape[2]), lr.dtype)
+        if all(np.array_equal(picture[..., 0], other) for other in picture.transpose(2, 0, 1)[1:]):
+            tasks = [_Task(picture[..., :1], sr, white)]
+        elif self.model.channels == 1:
+            tasks = [_Task(picture[..., i, None], sr[..., i, None], white) for i in range(3)]
         else:
-            self._enlarge(picture, sr, one_size)
+            tasks = [_Task(picture, sr, white)]
+        for task in tasks:
+            (self._ensemble if self_ensemble else self._enlarge)(task, one_size)
         return sr if lr.ndim == 3 else sr[..., 0]
 
+    def _ensemble(self, task: _Task, one_size: bool) -> None:
+        total = np.zeros((*task.out.shape[:2], task.lr.shape[2]), np.float32)
+        one, whole_numbers = np.empty_like(total), task.out.dtype.kind != "f"
+        for way in range(8):
+            self._enlarge(_Task(resize.turn(task.lr, way), resize.turn(one, way), task.white), one_size)
+            total += np.clip(one, 0, task.white, out=one) if whole_numbers else one
+        total *= 255 / task.white / 8
+        _store(task, task.out, total)
+
     @functools.cached_property
-    def _pixels_that_fit(self) -> int:
-        memory = CPU_MEMORY if runtime.on_cpu() else runtime.device_memory() // 2
-        # Three of the largest activation are alive at once, at four bytes a value.
-        return int(memory / (12 * cost.per_pixel(self.model).largest_activation))
+    def _variables(self) -> Params:
+        return {"primal": self.params, "statistics": self._statistics}
 
-    def _enlarge(self, lr: np.ndarray, out: np.ndarray, one_size: bool) -> None:
-        size, reach = lr.shape[:2], self.model.primal.reach
-        side = min(LARGEST_WINDOW, math.isqrt(self._pixels_that_fit) // 32 * 32)
-        side = self._tile + 2 * reach if self._tile else max(side, 2 * reach + 64)
-        windows = [*(window for window in WINDOWS if max(window) < side), (side, side)]
-        if one_size and not self._tile and math.prod(size) <= self._pixels_that_fit:
-            windows = [size]
-        elif max(size) > (self._tile or side):
-            return self._enlarge_in_tiles(lr, out, side, reach)
-        window = next(w for w in windows if w[0] >= size[0] and w[1] >= size[1])
-        self._render(lr, out, tiles.whole(size), window, None)
+    @functools.cached_property
+    def _reach(self) -> int | None:
+        return forward.trusted_reach(self.model, self._variables)
 
-    def _enlarge_in_tiles(self, lr: np.ndarray, out: np.ndarray, side: int, reach: int) -> None:
+    def _bytes(self, size: tuple[int, ...]) -> float:
+        """What the network needs for a picture, in float32: measured on DRN, and about right for others."""
+        side = math.isqrt(math.prod(size)) + 1
+        side = cost.TRIAL_SIDE * (
+            1 if hasattr(self.model.primal, "reach") else math.ceil(side / cost.TRIAL_SIDE)
+        )
+        return math.prod(size) * cost.per_pixel(self.model, side).largest_activation * 8
+
+    def _enlarge(self, task: _Task, one_size: bool) -> None:
+        size, memory = task.lr.shape[:2], runtime.device_memory() // 2
+        modest = min(memory, CPU_MEMORY) if runtime.on_cpu() else memory
+        most = (self._tile + 2 * getattr(self.model.primal, "reach", OVERLAP)) ** 2 if self._tile else None
+        if math.prod(size) > most if most else math.prod(size) > 128**2 and self._bytes(size) > modest:
+            if self._reach is not None:
+                return self._in_shared_tiles(task, most or math.prod(size) * modest / self._bytes(size))
+            if most or self._bytes(size) > memory:
+                return self._in_overlapping_tiles(task, most, memory)
+        if one_size or self._windows.as_it_is(size) or self._reach is None:
+            _store(task, task.out, self._call(task, task.lr[None], None).sr[0])
+        else:
+            window = self._windows.holding(size, math.prod(size) * modest / self._bytes(size))
+            self._render(task, tiles.whole(size), window, None)
+
+    def _in_overlapping_tiles(self, task: _Task, most: float | None, memory: float) -> None:
+        """For networks with no `reach`. Each tile is a picture of its own, and fades into its neighbours."""
+        size = task.lr.shape[:2]
+        cause = "--tile" if most else f"A picture of {size[1]}×{size[0]} does not fit in memory, and"
+        if self._exact:
+            raise UserError(
+                f"{cause} would need tiles, which change the result of {self.model}. Use smaller pictures "
+                "or more memory, or score `drn-jax upscale`'s output with --predictions."
+            )
+        logging.getLogger(__name__).warning(
+            "%s gives %s overlapping tiles, so the result differs a little from the whole picture's.",
+            *(cause, self.model),
+        )
+        if not most:
+            sides = (side for side in (1024, 724, 512, 362, 256, 181) if self._bytes((side, side)) <= memory)
+            most = next(sides, 128) ** 2
+        grid, scale = tiles.grid(size, tiles.cheapest_counts(size, most, OVERLAP), OVERLAP), self.scale
+        for tile in progress.bar(grid, "Tiles", "tile", delay=3, leave=False):
+            sr = self._call(task, tiles.cut(task.lr, tile.seen)[None], None).sr[0]
+            box = np.clip(tile.core + [[-FADE], [FADE]], 0, size)
+            sr, out = tiles.cut(sr, (box - tile.seen[0]) * scale), tiles.cut(task.out, box * scale)
+            before = out.copy()
+            _store(task, out, sr)
+            share = np.outer(
+                *(
+                    np.minimum((np.arange(length) + 0.5) / (2 * FADE * scale), 1)
+                    if start
+                    else np.ones(length)
+                    for start, length in zip(box[0], out.shape[:2], strict=True)
+                )
+            )
+            fading = share < 1
+            mixed = before[fading] + share[fading, None] * (out[fading].astype(float) - before[fading])
+            out[fading] = mixed if out.dtype.kind == "f" else mixed + 0.5
+
+    def _in_shared_tiles(self, task: _Task, most: float) -> None:
         """Tiles overlap by the network's reach and share the means behind its gates.
 
         The means start as those of samples from all over the picture. Each pass measures them on
         the whole of it, and is repeated if the better means would visibly change the samples.
         """
-        grid = tiles.grid(lr.shape[:2], side - 2 * reach, reach)
-        areas = [tile.area for tile in grid]
-        samples, extent, core = tiles.samples(lr)
-        before, means = self._call(samples, extent, core, None)
+        size, reach = task.lr.shape[:2], self.model.primal.reach
+        grid = tiles.grid(size, tiles.cheapest_counts(size, most, reach), reach)
+        window, areas = tuple((grid[0].seen[1] - grid[0].seen[0]).tolist()), [tile.area for tile in grid]
+        samples, extent, core = tiles.samples(task.lr, 1)
+
+        def sampled(means: list | None) -> forward.Result:
+            return self._call(task, samples, forward.place(self.model, extent, core, means), rounding=False)
+
+        before, _, means = sampled(None)
         for _ in range(MAX_PASSES):
             bar = progress.bar(grid, "Tiles", "tile", delay=3, leave=False)
-            measured = [self._render(lr, out, tile, (side, side), means) for tile in bar]
+            measured = [self._render(task, tile, window, means) for tile in bar]
             means = jax.tree.map(lambda *x: np.average(x, 0, areas).astype(np.float32), *measured)
-            after, _ = self._call(samples, extent, core, means)
-            if np.abs(after - before).max() <= SETTLED:
+            after = sampled(means).sr
+            if np.abs(after - before).max() <= (SETTLED_EXACT if self._exact or self._tile else SETTLED):
                 return
             before = after
         raise UserError("The tiles do not agree with these weights. Give a larger --tile.")
 
-    def _render(
-        self, lr: np.ndarray, out: np.ndarray, tile: tiles.Tile, window: tuple[int, ...], means: list | None
-    ) -> list:
-        """Writes a tile's part of `out`, and returns the means over that part."""
-        seen = tiles.cut(lr, tile.seen)
-        core = tile.core - tile.seen[0]
-        rounded = out.dtype == np.uint8 and out.shape[2] == 3  # Then only a quarter leaves the device.
-        padded, extent = tiles.pad(seen, window)[None], np.array(seen.shape[:2])
-        sr, measured = self._call(padded, extent, core, means, rounded)
-        _store(tiles.cut(out, tile.core * self.scale), tiles.cut(sr[0], core * self.scale))
+    def _render(self, task: _Task, tile: tiles.Tile, window: tuple[int, ...], means: list | None) -> list:
+        """Writes a tile's part of the result, and returns the means over that part."""
+        seen, core = tiles.cut(task.lr, tile.seen), tile.core - tile.seen[0]
+        place = forward.place(self.model, np.array(seen.shape[:2]), core, means)
+        sr, _, measured = self._call(task, tiles.pad(seen, window)[None], place)
+        _store(task, tiles.cut(task.out, tile.core * self.scale), tiles.cut(sr[0], core * self.scale))
         return measured
 
     def _call(
-        self, lr: np.ndarray, extent: np.ndarray, core: np.ndarray, means: list | None, rounded: bool = False
-    ) -> tuple[np.ndarray, list]:
-        lr = np.broadcast_to(lr / np.float32(np.iinfo(lr.dtype).max / 255), (*lr.shape[:3], 3))
-        given = _blank_means(self.model) if means is None else means
-        floats, levels, *rest = _run(self.model, self._primal, lr, extent, core, given, means is not None)
-        sr, measured, finite = jax.device_get((levels if rounded else floats, *rest))
-        if not finite:
+        self, task: _Task, lr: np.ndarray, place: forward.Place | None, rounding: bool = True
+    ) -> forward.Result:
+        rounded = (
+            rounding
+            and task.out.dtype == np.uint8
+            and task.white == 255
+            and lr.shape[3] == self.model.channels
+        )
+        lr = np.broadcast_to(depth.to_levels(lr, task.white), (*lr.shape[:3], self.model.channels))
+        try:
+            result = jax.device_get(forward.run(self.model, self._variables, lr, place, rounded))
+        except TypeError as error:  # JAX's error for shapes that do not fit.
+            error.add_note(
+                f"{self.model} was given {lr.shape[2]}×{lr.shape[1]} pixels. If it needs sides that a number "
+                "divides, give its Primal `multiple = THAT_NUMBER`."
+            )
+            raise
+        if not result.finite:
             raise NotFiniteError("The network's output is not finite: its weights are broken. Use others.")
-        return sr, measured
+        return result
 
 
-def _store(out: np.ndarray, sr: np.ndarray) -> None:
-    """Writes values on the 0-255 scale into `out`'s type and channels, a band at a time."""
+def _store(task: _Task, out: np.ndarray, sr: np.ndarray) -> None:
+    """Writes the network's output into a part of `task.out`, in its type, a band at a time."""
     for top in range(0, len(out), 64):
         band = sr[top : top + 64]
-        if band.shape[2] != out.shape[2]:
-            band = band @ np.array([[0.299], [0.587], [0.114]], np.float32)
-        if out.dtype != sr.dtype:
-            band = np.clip(band, 0, 255) * np.float32(np.iinfo(out.dtype).max / 255) + np.float32(0.5)
-        out[top : top + 64] = band
+        if band.shape[2] > task.lr.shape[2]:
+            band = band @ _LUMA
+        out[top : top + 64] = (
+            band if band.dtype == np.uint8 else depth.from_levels(band, task.white, out.dtype)
+        )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-SAMPLES, SAMPLE_SIDE, SAMPLE_BORDER = 64, 48, 10
+SAMPLES, SAMPLE_SIDE, SAMPLE_BORDER = 32, 64, 14  # In one batch; and each one's side, and its unused edge.
 
 
 class Tile(NamedTuple):
@@ -23,11 +23,35 @@ def whole(size: tuple[int, ...]) -> Tile:
     return Tile(box, box)
 
 
-def grid(size: tuple[int, ...], side: int, reach: int) -> list[Tile]:
-    """Cores of at most `side` that cover a picture evenly, each seen with `reach` around it."""
-    edges = [np.linspace(0, length, math.ceil(length / side) + 1).astype(int) for length in size]
-    cores = [np.array(spans).T for spans in itertools.product(*map(itertools.pairwise, edges))]
-    return [Tile(core, np.clip(core + [[-reach], [reach]], 0, size)) for core in cores]
+def _seen_size(size: tuple[int, ...], counts: tuple[int, ...], reach: int) -> np.ndarray:
+    """The least that lets so many tiles, overlapping by twice the `reach`, cover the picture."""
+    return np.minimum(-(-(np.array(size) + 2 * reach * (np.array(counts) - 1)) // counts), size)
+
+
+def grid(size: tuple[int, ...], counts: tuple[int, ...], reach: int) -> list[Tile]:
+    """So many tiles down and across, all seen at one size, with `reach` or more around each core."""
+    spans = []
+    for length, side, count in zip(size, _seen_size(size, counts, reach), counts, strict=True):
+        starts = np.arange(count) * (length - side) // max(count - 1, 1)
+        edges = [0, *(starts[:-1] + side + starts[1:]) // 2, length]
+        spans.append(
+            [
+                (core, (start, start + side))
+                for core, start in zip(itertools.pairwise(edges), starts, strict=True)
+            ]
+        )
+    return [Tile(*np.array(pair).transpose(1, 2, 0)) for pair in itertools.product(*spans)]
+
+
+def cheapest_counts(size: tuple[int, ...], most_pixels: float, reach: int) -> tuple[int, ...]:
+    """Tiles down and across that see the fewest pixels in all, and at most `most_pixels` each."""
+    most_pixels, options = max(most_pixels, (2 * reach + 32) ** 2), []
+    for down in range(1, 2 + size[0] // max(16, math.isqrt(int(most_pixels)) // 4)):
+        widest = most_pixels // _seen_size(size, (down, 1), reach)[0]
+        if widest >= min(size[1], 2 * reach + 16):
+            across = 1 if widest >= size[1] else math.ceil((size[1] - 2 * reach) / (widest - 2 * reach))
+            options.append((down, across))
+    return min(options, key=lambda counts: math.prod(counts) * _seen_size(size, counts, reach).prod())
 
 
 def cut(image: np.ndarray, box: np.ndarray) -> np.ndarray:
@@ -39,12 +63,11 @@ def pad(image: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     return np.pad(image, ((0, size[0] - image.shape[0]), (0, size[1] - image.shape[1]), (0, 0)), "edge")
 
 
-def samples(image: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Small crops spread evenly over a picture: the padded batch, their extent and their core."""
-    size = np.array(image.shape[:2])
+def samples(image: np.ndarray, batches: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Small crops spread evenly over a picture: the padded batches, their extent and their core."""
+    size, i = np.array(image.shape[:2]), np.arange(batches * SAMPLES)
     extent = np.minimum(size, SAMPLE_SIDE)
-    i = np.arange(SAMPLES)
-    spread = np.stack([(i + 0.5) / SAMPLES, (0.5 + i * 0.618034) % 1], axis=1)  # A golden lattice.
+    spread = np.stack([(i + 0.5) / len(i), (0.5 + i * 0.618034) % 1], axis=1)  # A golden lattice.
     corners = np.clip(spread * size - extent / 2, 0, size - extent).astype(int)
     crops = [pad(cut(image, np.stack([c, c + extent])), (SAMPLE_SIDE,) * 2) for c in corners]
     border = np.where(extent < size, SAMPLE_BORDER, 0)

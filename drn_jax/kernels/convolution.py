@@ -3,14 +3,14 @@
 import contextlib
 import contextvars
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from drn_jax import runtime
-from drn_jax.kernels import winograd
+from drn_jax.kernels import derivatives, winograd
 
 _plain_only = contextvars.ContextVar("plain_only", default=False)
 
@@ -29,6 +29,11 @@ def fast_paths_allowed() -> bool:
     return not _plain_only.get()
 
 
+def _precision(x: jax.Array) -> lax.Precision:
+    """Unasked, a TPU multiplies float32 as bfloat16, and a GPU as TF32."""
+    return lax.Precision.HIGHEST if x.dtype == jnp.float32 else lax.Precision.DEFAULT
+
+
 def _conv(x: jax.Array, kernel: jax.Array, stride: int, padding: list, **dilation: tuple) -> jax.Array:
     layout = ("NHWC", "HWIO", "NHWC")
     return lax.conv_general_dilated(
@@ -37,6 +42,7 @@ def _conv(x: jax.Array, kernel: jax.Array, stride: int, padding: list, **dilatio
         (stride, stride),
         padding,
         dimension_numbers=layout,
+        precision=_precision(x),
         **dilation,  # type: ignore[arg-type]
     )
 
@@ -46,18 +52,12 @@ def plain(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     return _conv(x, kernel, stride, [(side // 2, side // 2) for side in kernel.shape[:2]])
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _canonical(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """`plain`, with gradients that are themselves NHWC convolutions.
+def _canonical_backward(dy: jax.Array, x: jax.Array, kernel: jax.Array, stride: int) -> tuple:
+    """`plain`'s gradients as NHWC convolutions.
 
     XLA:CPU rewrites other layouts only outside loops. Inside one, as under gradient accumulation,
     they take a path that is tens of times slower.
     """
-    return plain(x, kernel, stride)
-
-
-def _canonical_backward(stride: int, saved: tuple, dy: jax.Array) -> tuple[jax.Array, jax.Array]:
-    x, kernel = saved
     pads = [side // 2 for side in kernel.shape[:2]]
     unseen = [(size - 1) % stride for size in x.shape[1:3]]  # Rows after the last stride.
     mirrored, x_t, dy_t = lax.optimization_barrier(
@@ -69,7 +69,28 @@ def _canonical_backward(stride: int, saved: tuple, dy: jax.Array) -> tuple[jax.A
     return dx, lax.optimization_barrier(dw).transpose(1, 2, 0, 3)
 
 
-_canonical.defvjp(lambda x, kernel, stride: (plain(x, kernel, stride), (x, kernel)), _canonical_backward)
+@functools.cache
+def _canonical(stride: int) -> Callable[..., jax.Array]:
+    def forward(x: jax.Array, kernel: jax.Array) -> jax.Array:
+        return plain(x, kernel, stride)
+
+    return derivatives.with_gradient(
+        forward, forward, lambda dy, _, x, kernel: _canonical_backward(dy, x, kernel, stride)
+    )
+
+
+def _finished(y: jax.Array, bias: jax.Array | None, relu: bool) -> jax.Array:
+    y = y if bias is None else y + bias
+    return jax.nn.relu(y) if relu else y
+
+
+@functools.cache
+def _winograd(relu: bool) -> Callable[..., jax.Array]:
+    return derivatives.with_gradient(
+        lambda x, kernel, bias: _finished(plain(x, kernel, 1), bias, relu),
+        lambda x, kernel, bias: winograd.forward(x, kernel, bias, relu),
+        lambda dy, y, x, kernel, _: winograd.backward(dy, y, x, kernel, relu),
+    )
 
 
 def _unstrided(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -93,23 +114,22 @@ def convolve(
     x: jax.Array, kernel: jax.Array, bias: jax.Array | None, stride: int, relu: bool, extent: jax.Array | None
 ) -> jax.Array:
     """`plain`, a bias and a ReLU. Pixels of x past `extent` (rows, columns) count as zero."""
-    cpu = fast_paths_allowed() and runtime.on_cpu() and x.dtype == jnp.float32
-    # XLA cannot split a foreign call among devices.
-    if cpu and jax.device_count() == 1 and kernel.shape[:2] == (3, 3) and winograd.available():
+    # One device only, because XLA cannot split a foreign call among several.
+    cpu = fast_paths_allowed() and runtime.on_cpu() and jax.device_count() == 1 and x.dtype == jnp.float32
+    if cpu and kernel.shape[:2] == (3, 3) and winograd.available():
         if stride == 2 and x.shape[1] % 2 == x.shape[2] % 2 == 0:
             x, kernel = _unstrided(x, kernel)
             stride, extent = 1, None if extent is None else extent // 2
         if stride == 1:
             bias = jnp.zeros(kernel.shape[-1]) if bias is None else bias
             if extent is None:
-                return winograd.convolve(x, kernel, bias, relu)
-            return winograd.convolve_within(x, kernel, bias, relu, extent)
+                return _winograd(relu)(x, kernel, bias)
+            return winograd.forward(x, kernel, bias, relu, extent)
 
     if kernel.shape[:2] == (1, 1) and stride == 1:
-        y = jnp.matmul(x, kernel[0, 0], precision="highest" if x.dtype == jnp.float32 else None)
+        y = jnp.matmul(x, kernel[0, 0], precision=_precision(x))
     else:
         if extent is not None:
             x = jnp.where(inside(x, 0 * extent, extent), x, 0)
-        y = (_canonical if cpu and jax.device_count() == 1 else plain)(x, kernel, stride)
-    y = y if bias is None else y + bias
-    return jax.nn.relu(y) if relu else y
+        y = _canonical(stride)(x, kernel) if cpu else plain(x, kernel, stride)
+    return _finished(y, bias, relu)

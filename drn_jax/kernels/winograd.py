@@ -1,4 +1,4 @@
-"""The 3×3 convolution of `winograd.cc` as a differentiable JAX function, for one CPU device."""
+"""The 3×3 convolution of `winograd.cc` and its gradients as JAX functions, for one CPU device."""
 
 import ctypes
 import functools
@@ -8,6 +8,7 @@ import os
 import pathlib
 import subprocess
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -51,32 +52,25 @@ def _float32(*shape: int) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(shape, jnp.float32)
 
 
-def convolve_within(
-    x: jax.Array, kernel: jax.Array, bias: jax.Array, relu: bool, extent: jax.Array
+def _call(name: str, results: Any) -> Callable:
+    return jax.ffi.ffi_call(name, results, vmap_method="sequential")
+
+
+def forward(
+    x: jax.Array, kernel: jax.Array, bias: jax.Array, relu: bool, extent: jax.Array | None = None
 ) -> jax.Array:
-    """Convolves the top left `extent` (rows, columns) of x and leaves zeros around it."""
-    call = jax.ffi.ffi_call("drn_forward", _float32(*x.shape[:3], kernel.shape[-1]))
-    return call(x, kernel, bias, extent, relu=relu)
+    """[N, H, W, C_in] and [3, 3, C_in, C_out] to [N, H, W, C_out], in float32.
+
+    With an `extent` (rows, columns), it convolves that much of the top left and leaves zeros around it.
+    """
+    extent = jnp.array(x.shape[1:3], jnp.int32) if extent is None else extent
+    return _call("drn_forward", _float32(*x.shape[:3], kernel.shape[-1]))(x, kernel, bias, extent, relu=relu)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
-def convolve(x: jax.Array, kernel: jax.Array, bias: jax.Array, relu: bool) -> jax.Array:
-    """[N, H, W, C_in] and [3, 3, C_in, C_out] to [N, H, W, C_out], in float32."""
-    return convolve_within(x, kernel, bias, relu, jnp.array(x.shape[1:3], jnp.int32))
-
-
-def _forward(x: jax.Array, kernel: jax.Array, bias: jax.Array, relu: bool) -> tuple[jax.Array, tuple]:
-    y = convolve(x, kernel, bias, relu)
-    return y, (x, kernel, y if relu else None)
-
-
-def _backward(relu: bool, saved: tuple, dy: jax.Array) -> tuple[jax.Array, ...]:
-    x, kernel, y = saved
+def backward(dy: jax.Array, y: jax.Array, x: jax.Array, kernel: jax.Array, relu: bool) -> tuple:
+    """The gradients of x, the kernel and the bias."""
     y = y if relu else dy  # Not read without a ReLU.
     mirrored = kernel[::-1, ::-1].swapaxes(2, 3)
-    dx = jax.ffi.ffi_call("drn_input_gradient", _float32(*x.shape))(dy, y, mirrored, relu=relu)
+    dx = _call("drn_input_gradient", _float32(*x.shape))(dy, y, mirrored, relu=relu)
     shapes = _float32(*kernel.shape), _float32(kernel.shape[-1])
-    return dx, *jax.ffi.ffi_call("drn_kernel_gradient", shapes)(dy, y, x, relu=relu)
-
-
-convolve.defvjp(_forward, _backward)
+    return dx, *_call("drn_kernel_gradient", shapes)(dy, y, x, relu=relu)

@@ -1,1 +1,1 @@
-"""The primal and dual networks, and the operations that they are made of."""
+"""The networks, each a file with a Flax module called `Primal`, and the parts that they share."""

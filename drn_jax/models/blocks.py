@@ -1,17 +1,23 @@
 """The parts of the networks: the residual block, a stack of them, halving and doubling."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from drn_jax.kernels import convolution, fold
 from drn_jax.models import canvas
-from drn_jax.models.layers import Conv, pixel_shuffle, spatial_mean
+from drn_jax.models.layers import Conv, convolve, pixel_shuffle, spatial_mean
 
 GATE_REDUCTION = 16
 
 
 class Block(nn.Module):
     """The residual channel-attention block (RCAB). Keeps its input's shape."""
+
+    train: bool = False  # For edits that add dropout or BatchNorm.
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -24,39 +30,47 @@ class Block(nn.Module):
 
 
 class Stack(nn.Module):
-    """`depth` blocks in a row. Each parameter has a leading axis of that length."""
+    """`depth` blocks in a row. Each variable has a leading axis of that length."""
 
     depth: int
     remat: bool = False  # Recompute each block in the backward pass, to save memory.
     scan: bool = False  # Compile one block, not `depth` of them.
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        block = Block(parent=None)
+    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+        block = Block(train, parent=None)
+        keys = jax.random.split(self.make_rng("params"), self.depth)
         if self.is_initializing():
-            keys = jax.random.split(self.make_rng("params"), self.depth)
-            stacked = jax.lax.map(lambda key: block.init(key, x[:1, :1, :1])["params"], keys)
-            self.put_variable("params", "blocks", stacked)
+            for collection, stacked in jax.lax.map(lambda key: block.init(key, x), keys).items():
+                self.put_variable(collection, "blocks", stacked)
             return x
-        stacked = self.get_variable("params", "blocks")
+        variables = {collection: own["blocks"] for collection, own in self.variables.items()}
+        mutable = list(filter(self.is_mutable_collection, variables))
 
-        def apply(x: jax.Array, params: dict) -> jax.Array:
-            return block.apply({"params": params}, x)  # type: ignore[return-value]
+        def apply(x: jax.Array, own: tuple) -> tuple[jax.Array, Any]:
+            y, updated = block.apply(own[0], x, rngs=own[1], mutable=mutable)
+            return y.astype(x.dtype), updated  # An edited block may widen it.
 
-        if view := canvas.current():
-            return view.scan(apply, x, stacked)
-        apply = jax.checkpoint(apply, prevent_cse=not self.scan) if self.remat else apply
-        if self.scan:
-            return jax.lax.scan(lambda x, params: (apply(x, params), None), x, stacked)[0]
-        apply = jax.jit(apply, inline=True)
-        leaves, tree = jax.tree.flatten(stacked)
-        for params in zip(*map(jnp.unstack, leaves), strict=True):
-            x = apply(x, jax.tree.unflatten(tree, params))
+        loop = view.scan if (view := canvas.current()) else jax.lax.scan if self.scan else _unrolled
+        x, updated = loop(
+            jax.checkpoint(apply, prevent_cse=not self.scan) if self.remat else apply, x, (variables, keys)
+        )
+        for collection, stacked in updated.items():
+            self.put_variable(collection, "blocks", stacked)
         return x
 
 
+def _unrolled(body: Callable, x: jax.Array, stacked: Any) -> tuple[jax.Array, Any]:
+    """`lax.scan` as straight code, which trains many times faster on CPU. `body` is traced once."""
+    body, (leaves, tree), results = jax.jit(body, inline=True), jax.tree.flatten(stacked), []
+    for one in zip(*map(jnp.unstack, leaves), strict=True):
+        x, result = body(x, jax.tree.unflatten(tree, one))
+        results.append(result)
+    return x, jax.tree.map(lambda *each: jnp.stack(each), *results)
+
+
 class Halve(nn.Module):
-    """[N, H, W, C] to [N, H/2, W/2, features]. With three features, this is a dual network."""
+    """[N, H, W, C] to [N, H/2, W/2, features]. With the picture's channels, this is a dual network."""
 
     hidden: int
     features: int
@@ -75,6 +89,10 @@ class Double(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
+        if convolution.fast_paths_allowed() and not self.is_initializing():
+            # The three lines below in one convolution. Delete this branch if you change them.
+            params = self.variables["params"]
+            return fold.folded(x, params["expand"], params["reduce"], convolve)
         x = Conv(4 * x.shape[-1], name="expand")(x)
         x = pixel_shuffle(x)
         return Conv(self.features, size=1, name="reduce")(x)

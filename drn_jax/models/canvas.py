@@ -1,7 +1,8 @@
 """Lets a network run on a padded picture or on a tile as if it saw the whole picture.
 
 Only two operations look beyond a pixel's neighbours' values: a convolution sees the border, and a
-gate's mean sees everything. Both consult the canvas, so no network needs to know about it.
+gate's mean sees everything. Those of `layers.py` consult the canvas, and a network that uses no
+others says so by having a `reach`.
 """
 
 import contextlib
@@ -46,18 +47,19 @@ class Canvas:
             own = jnp.where(self.use_given, self.given[len(self.measured) - 1], own)
         return own.reshape(1, 1, 1, -1)
 
-    def scan(self, block: Callable[[jax.Array, Any], jax.Array], x: jax.Array, stacked: Any) -> jax.Array:
-        """Applies `block` with each slice of `stacked` in turn. Their means are one stacked entry."""
+    def scan(self, block: Callable, x: jax.Array, stacked: Any) -> tuple[jax.Array, Any]:
+        """`lax.scan` for blocks that take means. Those of all its turns are one stacked entry."""
 
-        def body(x: jax.Array, inputs: tuple) -> tuple[jax.Array, list]:
-            params, given = inputs
+        def body(x: jax.Array, inputs: tuple) -> tuple[jax.Array, tuple]:
+            own, given = inputs
             with using(inner := dataclasses.replace(self, given=given, measured=[])):
-                return block(x, params).astype(x.dtype), inner.measured  # An edited block may widen it.
+                x, result = block(x, own)
+            return x, (result, inner.measured)
 
         given = None if self.given is None else self.given[len(self.measured)]
-        x, measured = jax.lax.scan(body, x, (stacked, given))
+        x, (results, measured) = jax.lax.scan(body, x, (stacked, given))
         self.measured.append(measured)
-        return x
+        return x, results
 
 
 _current: contextvars.ContextVar[Canvas | None] = contextvars.ContextVar("canvas", default=None)
@@ -68,7 +70,7 @@ def current() -> Canvas | None:
 
 
 @contextlib.contextmanager
-def using(canvas: Canvas) -> Iterator[None]:
+def using(canvas: Canvas | None) -> Iterator[None]:
     token = _current.set(canvas)
     try:
         yield

@@ -1,37 +1,27 @@
-"""P and its duals D₀ … Dₙ₋₁ together: their sizes, their first weights and how to call them."""
-
-import dataclasses
-import functools
-from typing import Any
+"""The paper's primal network P: a U-Net over the bicubic enlargement, with an image at every size."""
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 from jax.typing import DTypeLike
 
 from drn_jax.errors import UserError
-from drn_jax.kernels import fold
-from drn_jax.models.blocks import GATE_REDUCTION, Halve
-from drn_jax.models.primal import Primal
-
-Params = dict[str, Any]  # {"primal": P's parameters, "duals": {"0": D₀'s, ...}}
-SCALES = (2, 4, 8)
+from drn_jax.models.blocks import GATE_REDUCTION, Double, Halve, Stack
+from drn_jax.models.layers import Conv, MeanShift, bicubic
 
 
-@dataclasses.dataclass(frozen=True)
-class DRN:
-    """The first three fields define the network; the rest only say how it is computed."""
+class Primal(nn.Module):
+    """[N, H, W, C] to the pyramid s₀ … sₙ at 1, 2, … 2ⁿ times that size, where 2ⁿ is `scale`."""
 
     scale: int
-    blocks: int
-    width: int
-    dtype: DTypeLike = jnp.float32
+    blocks: int = 30  # In each stage.
+    width: int = 16
+    dtype: DTypeLike = jnp.float32  # Of the features. Images stay float32.
     remat: bool = False
     scan: bool = False
 
     def __post_init__(self) -> None:
-        if self.scale not in SCALES:
-            raise UserError(f"DRN doubles in stages, so the scale must be 2, 4 or 8, not {self.scale}.")
         if self.blocks < 1:
             raise UserError(f"model.blocks must be at least 1, not {self.blocks}.")
         narrowest = 2 if self.scale == 2 else 4  # The last stage's channels, in widths.
@@ -40,47 +30,55 @@ class DRN:
                 f"model.width={self.width} leaves a stage of {narrowest * self.width} channels, too "
                 f"few for a gate. At ×{self.scale} use a width of {GATE_REDUCTION // narrowest} or more."
             )
+        super().__post_init__()
 
     @property
     def stages(self) -> int:
         return self.scale.bit_length() - 1
 
     @property
-    def settings(self) -> dict[str, int]:
-        return {"scale": self.scale, "blocks": self.blocks, "width": self.width}
+    def dual_width(self) -> int:
+        return self.width
 
     @property
-    def primal(self) -> Primal:
-        return Primal(self.stages, self.blocks, self.width, self.dtype, self.remat, self.scan)
+    def reach(self) -> int:
+        """How many input pixels away a pixel can still change the output, gates apart."""
+        # Two pixels a block and one for doubling, at sizes 1, 2, 4, ...; six for the other layers.
+        return int((2 * self.blocks + 1) * (2 - 2 ** (1 - self.stages))) + 6
 
-    @property
-    def dual(self) -> nn.Module:
-        return Halve(hidden=self.width, features=3)
+    @nn.compact
+    def __call__(self, lr: jax.Array, train: bool = False) -> list[jax.Array]:
+        add_mean = MeanShift(+1, name="add_mean")
 
-    def enlarge(self, primal: Params, lr: jax.Array) -> list[jax.Array]:
-        """P(lr): the pyramid s₀ … sₙ."""
-        with fold.folding():
-            return self.primal.apply({"params": primal}, lr)  # type: ignore[return-value]
+        def image(x: jax.Array, level: int) -> jax.Array:
+            return add_mean(Conv(lr.shape[-1], name=f"tail{level}")(x.astype(jnp.float32)))
 
-    def shrink(self, duals: Params, level: int, sr: jax.Array) -> jax.Array:
-        """D_level(sr): halves an image of pyramid level `level + 1`."""
-        return self.dual.apply({"params": duals[str(level)]}, sr)  # type: ignore[return-value]
+        x = MeanShift(-1, name="sub_mean")(bicubic(lr, self.scale))
+        x = Conv(self.width, name="head")(x)  # In float32: its skip carries the picture to the output.
 
-    def init(self, key: jax.Array) -> Params:
-        primal_key, *dual_keys = jax.random.split(key, 1 + self.stages)
-        image = jnp.zeros((1, 2, 2, 3))
-        return {
-            "primal": self.primal.init(primal_key, image)["params"],
-            "duals": {str(i): self.dual.init(k, image)["params"] for i, k in enumerate(dual_keys)},
-        }
+        skips = []
+        for i in range(self.stages):
+            skips.append(x)
+            x = Halve(x.shape[-1], 2 * x.shape[-1], name=f"down{i}")(x.astype(self.dtype))
 
-    @functools.cached_property
-    def shapes(self) -> Params:
-        return jax.eval_shape(lambda: self.init(jax.random.key(0)))
+        pyramid = [image(x, 0)]
+        for i, skip in enumerate(reversed(skips)):
+            x = Stack(self.blocks, self.remat, self.scan, name=f"stage{i}")(x, train)
+            x = Double(skip.shape[-1], name=f"up{i}")(x)
+            x = jnp.concatenate([x, skip], axis=-1)
+            pyramid.append(image(x, i + 1))
+        return pyramid
 
-    def __str__(self) -> str:
-        return f"×{self.scale} with {self.blocks} blocks of width {self.width}"
-
-
-def count(params: Params) -> int:
-    return sum(leaf.size for leaf in jax.tree.leaves(params))
+    @nn.nowrap
+    def start_as_bicubic(self, params: dict) -> None:
+        """Passes the enlarged picture through the head and the last skip, and quietens all else."""
+        for i in range(self.stages):
+            for array in params[f"stage{i}"]["blocks"].get("conv2", {}).values():
+                array *= 0.1
+        head, tail = params["head"], params[f"tail{self.stages}"]
+        channels = len(tail["bias"])
+        head["kernel"][..., :channels] = head["bias"][:channels] = tail["bias"][:] = 0
+        head["kernel"][1, 1, :, :channels] = np.eye(channels)
+        tail["kernel"][:, :, : self.width] *= 0.1
+        tail["kernel"][:, :, self.width :] = 0
+        tail["kernel"][1, 1, self.width : self.width + channels] = np.eye(channels)

@@ -1,4 +1,4 @@
-"""The operations that both networks are made of."""
+"""The operations that the paper's networks are made of. Other networks may use them, or any of Flax's."""
 
 import math
 from collections.abc import Callable
@@ -86,6 +86,7 @@ class MeanShift(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        kernel = self.param("kernel", lambda _: jnp.eye(3).reshape(1, 1, 3, 3))
-        bias = self.param("bias", lambda _: jnp.asarray(self.sign * RGB_MEAN))
+        mean = RGB_MEAN if x.shape[-1] == 3 else RGB_MEAN.mean(keepdims=True)
+        kernel = self.param("kernel", lambda _: jnp.eye(len(mean))[None, None])
+        bias = self.param("bias", lambda _: jnp.asarray(self.sign * mean))
         return convolve(x, kernel, bias)

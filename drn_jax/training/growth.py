@@ -9,20 +9,22 @@ import jax
 import numpy as np
 
 from drn_jax.errors import UserError
-from drn_jax.models.drn import DRN, Params
+from drn_jax.models import networks
 from drn_jax.models.layers import RGB_MEAN
+from drn_jax.models.model import Model, Params
 from drn_jax.training import start
 from drn_jax.weights.file import Weights
 
 _ONE = 100.0  # The value of a constant channel, which stands in for biases where layers have none.
 
 
-def larger(model: DRN) -> DRN:
-    if model.scale == 8 or model.width % 2 or model.width < 8:
+def larger(model: Model) -> Model:
+    width = model.settings["width"] if (model.network, model.channels) == (networks.PAPERS, 3) else 0
+    if model.scale == 8 or width % 2 or width < 8:
         raise UserError(
-            f"DRN {model} cannot grow. That takes a scale of 2 or 4 and an even width of 8 or more."
+            f"{model} cannot grow. That takes an RGB DRN of scale 2 or 4 and an even width of 8 or more."
         )
-    return DRN(2 * model.scale, model.blocks, model.width // 2)
+    return Model.of(**model.settings | {"scale": 2 * model.scale, "width": width // 2})
 
 
 def _feed_the_inside(new: Params, old: Params) -> None:

@@ -18,7 +18,7 @@ from ml_collections import ConfigDict
 from drn_jax import progress, runtime
 from drn_jax.data.batches import Batches
 from drn_jax.errors import StoppedError, UserError
-from drn_jax.models.drn import Params
+from drn_jax.models.model import Params
 from drn_jax.training import hosts, mesh, optimizers, step, workdir
 from drn_jax.training.checkpoints import Checkpoints
 from drn_jax.training.logs import Logs
@@ -123,7 +123,7 @@ def run(job: Job) -> file.Weights:
     load = functools.partial(mesh.load, job.batches, devices)
     copy = jax.jit(lambda tree: jax.tree.map(jax.numpy.copy, tree))
     learning_rate = jax.jit(optimizers.schedule(config.optimizer))
-    no_averages = jax.device_get(step.Averages.empty())
+    no_averages = jax.device_get(job.plan.recipe.averages.empty())
 
     with contextlib.ExitStack() as stack:
         checkpoints = stack.enter_context(contextlib.closing(Checkpoints(job.path / "checkpoints")))

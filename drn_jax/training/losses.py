@@ -1,52 +1,84 @@
-"""The dual regression loss: Eq. 2 of the paper, of which Eq. 1 is the all-paired case."""
+"""The loss: Eq. 2 of the paper, of which Eq. 1 is the all-paired case.
 
+    mean over the batch of   1[paired] · L_P(P(x), y)  +  λ · L_D(D(P(x)), x)
+
+A term is a function of this file from a `Loop` to a loss for each example, [N]. The setting
+`loss.NAME_weight` adds the function NAME to the sum, and to the logs as `NAME_loss`.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from drn_jax.data.batches import Batch
-from drn_jax.models.drn import DRN, Params
 
+class Loop(NamedTuple):
+    """One batch's way through P. Pyramids end with their finest image, so `sr[-1]` matches `targets[-1]`."""
 
-class Losses(NamedTuple):
-    primal: jax.Array  # L_P
-    dual: jax.Array  # L_D
-    total: jax.Array
+    targets: list[jax.Array]  # t₀ … tₙ, where t₀ is the input x.
+    sr: list[jax.Array]  # P(x): s₀ … sₙ, or as many of the finest as P gives.
+    paired: jax.Array  # bool [N]. Where it is False, only t₀ means anything.
+    shrink: Callable[[int, jax.Array], jax.Array]  # shrink(i, image) is Dᵢ(image).
+    reading: str = "loop"  # Of Eq. 2 for an unpaired example: see `dual`.
 
 
 def distance(images: jax.Array, targets: jax.Array) -> jax.Array:
-    """Mean L1, for each example: [N, H, W, 3] to [N]."""
+    """Mean L1, for each example: [N, H, W, C] to [N]."""
     return jnp.abs(images - targets).mean(axis=(1, 2, 3))
 
 
-def dual_regression(
-    params: Params, batch: Batch, model: DRN, dual_weight: float, unpaired_dual: str = "loop"
-) -> Losses:
-    """Eq. 2: the mean over the batch of 1[paired] · L_P(P(x), y) + λ · L_D(D(P(x)), x)."""
-    targets = [level.astype(jnp.float32) for level in batch.pyramid]
-    sr = model.enlarge(params["primal"], targets[0])
-
-    primal = jnp.where(batch.paired, sum(map(distance, sr, targets)), 0).mean()
-    dual = _dual_term(params["duals"], sr, targets, batch.paired, model, unpaired_dual).mean()
-    return Losses(primal, dual, primal + dual_weight * dual)
+def primal(loop: Loop) -> jax.Array:
+    """1[paired] · Σᵢ L1(sᵢ, tᵢ)"""
+    return jnp.where(loop.paired, sum(map(distance, loop.sr[::-1], loop.targets[::-1])), 0)
 
 
-def _dual_term(
-    duals: Params, sr: list[jax.Array], targets: list[jax.Array], paired: jax.Array, model: DRN, reading: str
-) -> jax.Array:
-    """L_D for each example. A paired one compares each Dᵢ(sᵢ₊₁) with its target tᵢ.
+def dual(loop: Loop) -> jax.Array:
+    """Σᵢ L1(Dᵢ(sᵢ₊₁), tᵢ) for a paired example. An unpaired one has only x, and the paper leaves open:
 
-    An unpaired one has only t₀ = x, and the paper leaves open what to do between:
-      loop:   D₀(… Dₙ₋₁(sₙ)) against x, as Eq. 2 is written.
-      first:  D₀(s₁) against x.
-      stages: that, and each other Dᵢ(sᵢ₊₁) against P's own sᵢ.
+    loop:   L1(D₀(… Dₙ₋₁(sₙ)), x), as Eq. 2 is written.
+    first:  L1(D₀(s₁), x).
+    stages: that, and each other Dᵢ(sᵢ₊₁) against P's own sᵢ.
     """
-    is_paired = paired[:, None, None, None]
-    total, shrunk = jnp.zeros(len(paired)), sr[-1]
-    for i in reversed(range(model.stages)):
-        source = jnp.where(is_paired, sr[i + 1], shrunk) if reading == "loop" else sr[i + 1]
-        shrunk = model.shrink(duals, i, source)
-        target = jnp.where(is_paired, targets[i], jax.lax.stop_gradient(sr[i])) if i else targets[0]
-        total += jnp.where(paired | (i == 0 or reading == "stages"), distance(shrunk, target), 0)
-    return total
+    x, (s, halved) = loop.targets[0], _halved(loop)
+    paired = sum(map(distance, halved, loop.targets))
+
+    if loop.reading == "loop":
+        returned = halved[-1]
+        for i in reversed(range(len(halved) - 1)):
+            returned = loop.shrink(i, returned)
+        unpaired = distance(returned, x)
+    elif loop.reading == "first":
+        unpaired = distance(halved[0], x)
+    else:
+        unpaired = sum(map(distance, halved, [x, *jax.lax.stop_gradient(s[1:])]))  # type: ignore[assignment]
+    return jnp.where(loop.paired, paired, unpaired)
+
+
+def _halved(loop: Loop) -> tuple[list[jax.Array], list[jax.Array]]:
+    """s₀ … sₙ, and Dᵢ(sᵢ₊₁) for each i < n, which also stands in for an sᵢ that P does not give."""
+    s, halved = list(loop.sr), []  # type: ignore[var-annotated]
+    for i in reversed(range(len(loop.targets) - 1)):
+        halved.insert(0, loop.shrink(i, s[-1 - len(halved)]))
+        if len(s) == len(halved):
+            s.insert(0, halved[0])
+    return s, halved
+
+
+def terms() -> dict[str, Callable[[Loop], jax.Array]]:
+    """This file's public functions of one argument, by name."""
+    return {
+        name: function
+        for name, function in globals().items()
+        if inspect.isfunction(function)
+        and name[0] != "_"
+        and len(inspect.signature(function).parameters) == 1
+    }
+
+
+def weighted(loop: Loop, weights: Mapping[str, float]) -> dict[str, jax.Array]:
+    """Each term's mean over the batch as `NAME_loss`, and their weighted sum as `loss`."""
+    means = {name: terms()[name](loop).mean() for name in weights}
+    total = sum(weights[name] * mean for name, mean in means.items())
+    return {"loss": jnp.asarray(total)} | {f"{name}_loss": mean for name, mean in means.items()}

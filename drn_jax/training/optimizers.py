@@ -1,12 +1,14 @@
 """The learning-rate schedule and the Optax chain. P and D each get a state of their own."""
 
+import functools
+import math
+
 import jax
 import optax
 from ml_collections import ConfigDict
 
-from drn_jax.models.drn import Params
-
 _MUON_ADAM_SHARE = 0.25  # Beside Muon, Adam runs at this share of the learning rate.
+_ADAMS_LAYERS = ("squeeze", "excite", "reduce")  # DRN's 1×1 layers, as in the measured recipe.
 
 
 def schedule(settings: ConfigDict) -> optax.Schedule:
@@ -20,15 +22,27 @@ def schedule(settings: ConfigDict) -> optax.Schedule:
     return lambda step: fall(step) * jax.numpy.minimum(1, (step + 1) / warmup)
 
 
-def _muon_matrices(params: Params) -> Params:
-    """Muon takes each 3×3 kernel between features as a (9·C_in, C_out) matrix; None is Adam's."""
+def _matrix(path: tuple, x: jax.Array) -> optax.contrib.MuonDimensionNumbers | None:
+    """The axes that make a kernel between features a matrix for Muon. None leaves it to Adam.
 
-    def axes(x: jax.Array) -> optax.contrib.MuonDimensionNumbers | None:
-        if x.ndim < 4 or x.shape[-4:-2] != (3, 3) or min(x.shape[-2:]) <= 3:
-            return None
-        return optax.contrib.MuonDimensionNumbers(tuple(range(x.ndim - 4, x.ndim - 1)), x.ndim - 1)
-
-    return jax.tree.map(axes, params)
+    Any axes before them are of a stack of blocks.
+    """
+    layer, leaf = ["", *(str(key.key) for key in path)][-2:]
+    last = x.ndim - 1
+    if leaf != "kernel" or x.ndim < 2 or layer in _ADAMS_LAYERS:
+        return None
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    if layer in ("query", "key", "value") and x.ndim == 3:  # Flax's attention: [in, heads, each].
+        inputs, outputs = (0,), (1, 2)
+    elif x.ndim >= 4:  # A convolution: [rows, columns, in, out].
+        inputs, outputs = (last - 3, last - 2, last - 1), (last,)
+    elif layer == "out" and x.ndim == 3:  # [heads, each, out]
+        inputs, outputs = (0, 1), (2,)
+    else:
+        inputs, outputs = (last - 1,), (last,)
+    features = x.shape[inputs[-1]], math.prod(x.shape[axis] for axis in outputs)
+    return optax.contrib.MuonDimensionNumbers(inputs, outputs) if min(features) > 3 else None
 
 
 def create(settings: ConfigDict) -> optax.GradientTransformation:
@@ -41,7 +55,7 @@ def create(settings: ConfigDict) -> optax.GradientTransformation:
         beta=0.9,
         weight_decay=settings.weight_decay,
         consistent_rms=0.2,
-        muon_weight_dimension_numbers=_muon_matrices,
+        muon_weight_dimension_numbers=functools.partial(jax.tree.map_with_path, _matrix),
         adam_learning_rate=lambda step: _MUON_ADAM_SHARE * rate(step),
         adam_b2=settings.b2,
     )

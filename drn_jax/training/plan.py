@@ -10,8 +10,9 @@ from ml_collections import ConfigDict
 from drn_jax import runtime
 from drn_jax.data.batches import Batch
 from drn_jax.errors import UserError
-from drn_jax.models import cost, drn
-from drn_jax.training import mesh, step
+from drn_jax.models import cost
+from drn_jax.models.model import Model, count
+from drn_jax.training import mesh, settings, step
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,19 +23,19 @@ class Plan:
     memory: float  # Estimated bytes on each device.
 
 
-def _memory(model: drn.DRN, pixels: float) -> float:
+def _memory(model: Model, pixels: float) -> float:
     """Bytes for a step on so many input pixels. XLA's own count is about 1.7 times the activations."""
     each = cost.per_pixel(model)
     activations = each.activations * (0.6 if model.remat else 2) + 2 * each.largest_activation
-    state = 6 * 4 * drn.count(model.shapes)  # Parameters, gradients, moments and updates.
+    state = 6 * 4 * count(model.shapes)  # Parameters, gradients, moments and updates.
     return pixels * activations * jnp.dtype(model.dtype).itemsize + state
 
 
 def make(config: ConfigDict, devices: int | None = None, memory: int | None = None) -> Plan:
     """For this machine, unless `devices` and the `memory` of each are given."""
-    compute, sizes = config.compute, config.model
+    compute = config.compute
     dtype = runtime.compute_dtype(compute.dtype)
-    model = drn.DRN(sizes.scale, sizes.blocks, sizes.width, dtype, compute.remat, compute.scan)
+    model = dataclasses.replace(settings.model(config), dtype=dtype, remat=compute.remat, scan=compute.scan)
     side = config.crop // model.scale
     shape = mesh.shape(devices or jax.device_count(), config.batch_size, side, compute.row_shards)
     examples = config.batch_size // shape[0]
@@ -68,8 +69,8 @@ def describe(plan: Plan, config: ConfigDict) -> str:
     rate, name = (0.3e12, "a small CPU's 0.3") if runtime.on_cpu() else (1e14, "a large accelerator's 100")
     devices = 1 if runtime.on_cpu() else jax.device_count()
     return (
-        f"Model:  DRN {model}; {drn.count(model.shapes['primal']):,} parameters in P, "
-        f"{drn.count(model.shapes['duals']):,} in the duals\n"
+        f"Model:  DRN {model}; {count(model.shapes['primal']):,} parameters in P, "
+        f"{count(model.shapes['duals']):,} in the duals\n"
         f"Mesh:   {plan.mesh_shape[0]} (batch) × {plan.mesh_shape[1]} (rows) of "
         f"{jax.devices()[0].device_kind} on {jax.process_count()} host(s), in {jnp.dtype(model.dtype).name}\n"
         f"Batch:  {config.batch_size} crops of {config.crop}×{config.crop} in {plan.recipe.accumulate} "
@@ -82,7 +83,9 @@ def describe(plan: Plan, config: ConfigDict) -> str:
 def abstract_inputs(recipe: step.Recipe, batch_size: int, crop: int) -> tuple[step.State, Batch]:
     """The step's arguments as shapes alone."""
     sides = [crop >> i for i in reversed(range(recipe.model.stages + 1))]
-    pyramid = tuple(jax.ShapeDtypeStruct((batch_size, side, side, 3), jnp.uint8) for side in sides)
+    pyramid = tuple(
+        jax.ShapeDtypeStruct((batch_size, side, side, recipe.model.channels), jnp.uint8) for side in sides
+    )
     state = jax.eval_shape(lambda params: step.new_state(recipe, params), recipe.model.shapes)
     return state, Batch(pyramid, jax.ShapeDtypeStruct((batch_size,), bool))
 

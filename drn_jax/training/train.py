@@ -1,7 +1,6 @@
 """Sets a run up: checks the settings, finds and caches the pictures, and hands over to the loop."""
 
 import contextlib
-import copy
 import hashlib
 import logging
 from collections.abc import Iterator, Sequence
@@ -10,13 +9,12 @@ import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
-from drn_jax import config as config_lib
 from drn_jax.data import cache, sources
 from drn_jax.data.batches import Batches
 from drn_jax.errors import UserError
 from drn_jax.imaging import damage, degradations, figures, files, scores
-from drn_jax.models.drn import DRN, Params
-from drn_jax.training import hosts, loop, plan, start, workdir
+from drn_jax.models.model import Params
+from drn_jax.training import hosts, loop, plan, settings, start, workdir
 from drn_jax.training.validation import Validation
 from drn_jax.weights.file import Weights
 
@@ -26,9 +24,7 @@ _AUTO_VALIDATION = {"tfds:div2k": "tfds:div2k:validation", "samples:train": "sam
 
 def settle(config: ConfigDict, earlier: dict | None = None) -> ConfigDict:
     """A checked copy, with the schedule's length filled in: it stays what it was when the run began."""
-    config = copy.deepcopy(config)
-    DRN(config.model.scale, config.model.blocks, config.model.width)
-    config_lib.validate(config)
+    config = settings.checked(config)
     if not config.optimizer.schedule_steps:
         config.optimizer.schedule_steps = earlier["optimizer"]["schedule_steps"] if earlier else config.steps
     return config
@@ -94,6 +90,7 @@ def prepare(
     path = epath.Path(path).expanduser()
     earlier = workdir.earlier_run(path)
     config = settle(config, earlier)
+    weights = weights and settings.adopt(config, weights)
     if earlier:
         workdir.check_config(path, earlier, config)
     elif config.model.init == "grow" and weights is None:

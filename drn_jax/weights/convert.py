@@ -17,19 +17,20 @@ _SUFFIXES = (".safetensors", ".pt", ".pth", ".onnx", ".stablehlo")
 
 
 def _exported(weights: file.Weights, suffix: str) -> bytes:
-    """The plain P's largest image, for float32 [batch, height, width, 3] of any size."""
-    lr = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, height, width, 3"), jnp.float32)
+    """The plain P's largest image, for float32 [batch, height, width, channels] of any size."""
+    lr = jax.ShapeDtypeStruct(
+        jax.export.symbolic_shape(f"batch, height, width, {weights.model.channels}"), jnp.float32
+    )
 
     def enlarge(lr: jax.Array) -> jax.Array:
-        return weights.model.enlarge(weights.params["primal"], lr)[-1]
+        return weights.model.enlarge(weights.params["primal"], lr, weights.params.get("statistics"))[-1]
 
     with convolution.plain_only():
         if suffix == ".stablehlo":
             errors.import_extra("flatbuffers", "stablehlo", "StableHLO files")
-            with jax.default_matmul_precision("highest"):
-                return bytes(
-                    jax.export.export(jax.jit(enlarge), platforms=("cpu", "cuda", "tpu"))(lr).serialize()
-                )
+            return bytes(
+                jax.export.export(jax.jit(enlarge), platforms=("cpu", "cuda", "tpu"))(lr).serialize()
+            )
         errors.import_extra("onnx", "onnx", "ONNX files")
         from drn_jax.weights import onnx_graph
 
@@ -64,5 +65,11 @@ def convert(
     elif pytorch:
         official.save(path, weights)
     else:
-        storage.write(path, _exported(weights, suffix))
+        try:
+            storage.write(path, _exported(weights, suffix))
+        except (TypeError, jax.errors.InconclusiveDimensionOperation) as error:
+            raise UserError(
+                f"{weights.model} cannot be traced for pictures of any size ({str(error).splitlines()[0]}). "
+                "Rather than pad or branch on the size in the network, declare its `multiple`."
+            ) from None
     _log.info("Wrote %s.", " and ".join(map(str, targets)))

@@ -14,14 +14,14 @@ from flax import traverse_util
 
 from drn_jax import storage
 from drn_jax.errors import UserError
-from drn_jax.models.drn import DRN, Params
+from drn_jax.models.model import Model, Params
 
 FORMAT_VERSION = 1
 
 
 @dataclasses.dataclass(frozen=True)
 class Weights:
-    model: DRN
+    model: Model
     params: Params  # float32; "duals" is empty when a file came without them.
     notes: dict[str, Any] = dataclasses.field(default_factory=dict)  # Such as the step.
 
@@ -33,7 +33,7 @@ class Weights:
         return hashlib.sha256(b"".join(array.tobytes() for _, array in tensors)).hexdigest()[:16]
 
 
-def check_names(found: dict[str, Any], wanted: dict[str, Any], origin: object, model: DRN) -> None:
+def check_names(found: dict[str, Any], wanted: dict[str, Any], origin: object, model: Model) -> None:
     """Refuses tensors that are missing, left over, of another shape or not finite."""
     problems = [f"{name} is missing" for name in wanted if name not in found]
     for name, array in found.items():
@@ -46,13 +46,13 @@ def check_names(found: dict[str, Any], wanted: dict[str, Any], origin: object, m
     if problems:
         more = f"; and {len(problems) - 3} more" if len(problems) > 3 else ""
         raise UserError(
-            f"{origin} does not fit DRN {model}: {'; '.join(problems[:3])}{more}. "
+            f"{origin} does not fit {model}: {'; '.join(problems[:3])}{more}. "
             "Use weights that were saved from this network."
         )
 
 
 def save(path: epath.PathLike, weights: Weights, dtype: type = np.float32) -> None:
-    tensors: dict = {name: np.ascontiguousarray(array, dtype) for name, array in weights.tensors().items()}
+    tensors: dict = {name: np.asarray(array, dtype, order="C") for name, array in weights.tensors().items()}
     header = {"format_version": FORMAT_VERSION, "model": weights.model.settings, "notes": weights.notes}
     # One key, because safetensors orders several at random and equal weights should be equal files.
     storage.write(path, safetensors.numpy.save(tensors, {"drn_jax": json.dumps(header)}))
@@ -72,9 +72,12 @@ def load(path: epath.PathLike) -> Weights:
         ) from None
     if header["format_version"] > FORMAT_VERSION:
         raise UserError(f"{path} has format {header['format_version']}. Upgrade drn-jax to read it.")
-    model = DRN(**header["model"])
+    try:
+        model = Model.of(**header["model"])
+    except UserError as error:
+        raise UserError(f"{path} cannot be opened. {error}") from None
     has_duals = any(name.startswith("duals/") for name in tensors)
-    wanted = model.shapes if has_duals else {"primal": model.shapes["primal"]}
-    check_names(tensors, traverse_util.flatten_dict(wanted, sep="/"), path, model)
-    tensors = {name: array.astype(np.float32) for name, array in tensors.items()}
+    wanted = traverse_util.flatten_dict(model.shapes | ({} if has_duals else {"duals": {}}), sep="/")
+    check_names(tensors, wanted, path, model)
+    tensors = {name: array.astype(wanted[name].dtype) for name, array in tensors.items()}
     return Weights(model, {"duals": {}} | traverse_util.unflatten_dict(tensors, sep="/"), header["notes"])

@@ -13,7 +13,8 @@ from flax import traverse_util
 
 from drn_jax import errors, storage
 from drn_jax.errors import UserError
-from drn_jax.models.drn import DRN, Params
+from drn_jax.models import networks
+from drn_jax.models.model import Model, Params
 from drn_jax.weights.file import Weights, check_names
 
 _HALVE = {"conv1": "dual_module.0.0", "conv2": "dual_module.1"}
@@ -58,18 +59,18 @@ def _tensors(params: Params, blocks: int) -> Iterator[tuple[str, np.ndarray]]:
             yield (name, np.asarray(part).transpose(3, 2, 0, 1) if part.ndim == 4 else np.asarray(part))
 
 
-def to_state_dict(params: Params, model: DRN) -> StateDict:
+def to_state_dict(params: Params, model: Model) -> StateDict:
     """P's or one dual's parameters, in PyTorch's names and layout."""
-    return dict(_tensors(params, model.blocks))
+    return dict(_tensors(params, model.settings.get("blocks", 0)))
 
 
-def _from_state_dict(state: StateDict, shapes: Params, model: DRN, origin: object) -> Params:
+def _from_state_dict(state: StateDict, shapes: Params, model: Model, origin: object) -> Params:
     flat = traverse_util.flatten_dict(shapes)
     blank = traverse_util.unflatten_dict({path: np.empty(x.shape) for path, x in flat.items()})
     check_names(state, to_state_dict(blank, model), origin, model)
     params = {}
     for path, wanted in flat.items():
-        parts = [state[name] for name in _names(path, model.blocks)]
+        parts = [state[name] for name in _names(path, model.settings.get("blocks", 0))]
         parts = [part.transpose(2, 3, 1, 0) if part.ndim == 4 else part for part in parts]
         params[path] = np.stack(parts).reshape(wanted.shape)
     return traverse_util.unflatten_dict(params)
@@ -99,13 +100,15 @@ def load(path: epath.PathLike) -> Weights:
         raise UserError(f"{path} does not hold a DRN: it lacks head.weight or tail.1.weight.")
     stages = sum(bool(re.fullmatch(r"tail\.\d+\.weight", name)) for name in state) - 1
     blocks = len({name.split(".")[2] for name in state if re.match(r"up_blocks\.0\.\d+\.body", name)})
-    model = DRN(2**stages, blocks, len(state["head.weight"]))
+    model = Model.of(
+        2**stages, channels=state["head.weight"].shape[1], blocks=blocks, width=len(state["head.weight"])
+    )
     return Weights(
         model, {"primal": _from_state_dict(state, model.shapes["primal"], model, path), "duals": {}}
     )
 
 
-def load_duals(path: epath.PathLike, model: DRN) -> Params:
+def load_duals(path: epath.PathLike, model: Model) -> Params:
     states = _unpickle(path)
     if not isinstance(states, list) or len(states) != model.stages:
         raise UserError(
@@ -123,6 +126,8 @@ def dual_path(path: epath.Path) -> epath.Path:
 
 def save(path: epath.Path, weights: Weights) -> None:
     """Writes P to `path`, and any duals beside it."""
+    if weights.model.network != networks.PAPERS or "statistics" in weights.params:
+        raise UserError(f"The official files have no place for {weights.model}. Use .safetensors.")
     torch = _torch()
 
     def state(params: Params) -> dict:

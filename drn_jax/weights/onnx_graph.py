@@ -20,6 +20,16 @@ _ARITHMETIC = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul"}
 Value = str | np.ndarray  # The name of a tensor in the graph, or a constant.
 
 
+def _used(jaxpr: Any) -> list:
+    """The equations that the results depend on: not the coarser images, nor keys that nothing draws from."""
+    needed, used = set(map(id, jaxpr.outvars)), []
+    for equation in reversed(jaxpr.eqns):
+        if needed.intersection(map(id, equation.outvars)):
+            needed.update(map(id, equation.invars))
+            used.append(equation)
+    return used[::-1]
+
+
 class _Graph:
     def __init__(self, input_shape: Sequence[Any]) -> None:
         self.nodes: list[onnx.NodeProto] = []
@@ -70,7 +80,7 @@ class _Graph:
                 else values[variable]
             )
 
-        for equation in jaxpr.eqns:
+        for equation in _used(jaxpr):
             arguments = [read(variable) for variable in equation.invars]
             fixed = all(isinstance(n, int) for variable in equation.outvars for n in variable.aval.shape)
             if inner := equation.params.get("jaxpr") or equation.params.get("call_jaxpr"):
@@ -147,7 +157,7 @@ def translate(program: Any) -> onnx.ModelProto:
     graph.nodes[-1].output[0] = "sr"
 
     needed, nodes = {"sr"}, []
-    for node in reversed(graph.nodes):  # Drops the coarser images, and empty arrays, which ONNX mistreats.
+    for node in reversed(graph.nodes):  # Drops empty arrays, which ONNX mistreats.
         if node.output[0] in needed:
             needed.update(node.input)
             nodes.append(node)
@@ -155,7 +165,7 @@ def translate(program: Any) -> onnx.ModelProto:
 
     def described(name: str, image: Any) -> list[onnx.ValueInfoProto]:
         shape = [size if isinstance(size, int) else str(size) for size in image.shape]
-        return [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape, "RGB, 0-255")]
+        return [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape, "0-255")]
 
     return onnx.helper.make_model(
         onnx.helper.make_graph(nodes[::-1], "drn", described("lr", lr), described("sr", sr), constants),

@@ -9,7 +9,7 @@ from helpers import FIXTURES, difference, photo
 import drn_jax
 from drn_jax.errors import UserError
 from drn_jax.imaging import resize
-from drn_jax.inference import predictor, tiles
+from drn_jax.inference import predictor, tiles, windows
 from drn_jax.kernels import convolution, winograd
 from drn_jax.weights import lookup
 
@@ -23,13 +23,18 @@ def _alone(weights, lr):
     return np.clip(sr[0], 0, 255)
 
 
+@pytest.fixture
+def padding(monkeypatch):
+    monkeypatch.setattr(windows, "FREE", 0)
+
+
 @pytest.mark.parametrize("size", [(1, 1), (1, 17), (37, 23)])
-def test_padding_changes_nothing(size):
+def test_padding_changes_nothing(size, padding):
     lr = photo(*size)
     assert difference(drn_jax.load(SMALL).upscale(lr), _alone(lookup.load(SMALL), lr)) < 0.51
 
 
-def test_padding_changes_nothing_on_xlas_convolution(monkeypatch):
+def test_padding_changes_nothing_on_xlas_convolution(monkeypatch, padding):
     """The path of accelerators, with trained weights, whose gates matter."""
     lr, wanted = photo(37, 23), drn_jax.load("x4").upscale(photo(37, 23))
     monkeypatch.setattr(winograd, "available", lambda: False)
@@ -46,27 +51,41 @@ def test_tiles_agree_with_the_whole_on_sky_beside_texture(size):
     assert difference(drn_jax.load("x4", tile=64).upscale(lr), drn_jax.load("x4").upscale(lr)) <= 2
 
 
-def test_tiles_cover_a_picture_exactly_once():
-    for height, width, side in np.random.default_rng(0).integers(16, 300, (50, 3)):
-        covered = np.zeros((height, width), int)
-        for tile in tiles.grid((height, width), side, 9):
+def test_tiles_cover_a_picture_exactly_once_with_the_reach_around_each():
+    for height, width, side in np.exp(np.random.default_rng(0).uniform((0, 0, 4), 7, (200, 3))).astype(int):
+        size, covered = (height, width), np.zeros((height, width), int)
+        for tile in tiles.grid(size, tiles.cheapest_counts(size, side**2, 9), 9):
             tiles.cut(covered, tile.core)[:] += 1
-            assert (tile.seen[1] - tile.seen[0] <= side + 18).all()
+            assert np.prod(tile.seen[1] - tile.seen[0]) <= side**2
+            assert (tile.seen[0] <= np.maximum(tile.core[0] - 9, 0)).all()
+            assert (tile.seen[1] >= np.minimum(tile.core[1] + 9, size)).all()
         assert (covered == 1).all()
 
 
-def test_any_sizes_need_at_most_eight_programs(monkeypatch):
-    shapes = set()
+def test_many_sizes_need_few_programs_and_little_padding():
+    chooser, programs, pixels, padded = windows.Windows(), set(), 0, 0
+    for size in map(tuple, np.random.default_rng(0).integers(100, 700, (200, 2)).tolist()):
+        window = size if chooser.as_it_is(size) else chooser.holding(size, 10**6)
+        assert np.less_equal(size, window).all() and np.prod(window) <= 10**6
+        programs.add(window)
+        pixels, padded = pixels + np.prod(size), padded + np.prod(window)
+    assert len(programs) <= 30 and padded < 2 * pixels
 
-    def call(self, lr, extent, core, means, rounded=False):
-        shapes.add(lr.shape)
-        return np.broadcast_to(np.float32(0), (len(lr), 2 * lr.shape[1], 2 * lr.shape[2], 3)), []
 
-    monkeypatch.setattr(predictor.Predictor, "_call", call)
-    model = drn_jax.load(FIXTURES / "vectors/x2_b2_f8/weights.safetensors")
-    for size in np.exp(np.random.default_rng(0).uniform(2, 7.2, (100, 2))).astype(int):
-        model.upscale(np.zeros((*size, 3), np.uint8))
-    assert 4 < len(shapes) <= 8
+def test_equal_channels_stay_equal():
+    sr = drn_jax.load("x4").upscale(photo(12, 20)[..., 1:2].repeat(3, axis=2))
+    assert (sr == sr[..., :1]).all() and sr.std() > 10
+
+
+@pytest.mark.parametrize("white", [1023, 4095, 65535, 1.0, 256.0])
+def test_every_depth_gives_the_same_picture(white):
+    model, lr = drn_jax.load("x4"), photo(12, 20)
+    lr[0, 0] = 255
+    deep = lr * (white / 255)
+    sr = model.upscale(
+        deep.astype(np.float32) if isinstance(white, float) else deep.round().astype(np.uint16)
+    )
+    assert difference(np.clip(sr * (255 / white), 0, 255), model.upscale(lr)) < 1.5
 
 
 def test_the_ensemble_is_the_mean_of_eight_turns():

@@ -83,10 +83,14 @@ def test_bfloat16_features_give_float32_images(weights):
 
 
 def test_the_papers_doubling_is_folded(weights, monkeypatch):
-    calls, folded = [], fold._folded
-    monkeypatch.setattr(fold, "_folded", lambda *a: calls.append(1) or folded(*a))
+    calls, folded = [], fold.folded
+    monkeypatch.setattr(fold, "folded", lambda *a: calls.append(1) or folded(*a))
     _enlarge(weights)
     assert calls == [1]
+    with convolution.plain_only():
+        plain = np.asarray(_enlarge(weights))
+    assert calls == [1]
+    assert difference(plain, _enlarge(weights)) < 0.01
 
 
 def _edited_double(self, x):

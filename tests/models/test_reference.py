@@ -12,7 +12,8 @@ from drn_jax import config as config_lib
 from drn_jax.data.batches import Batch
 from drn_jax.errors import UserError
 from drn_jax.kernels import convolution
-from drn_jax.models import cost, drn
+from drn_jax.models import cost
+from drn_jax.models.model import Model, count
 from drn_jax.training import step
 from drn_jax.weights import file, official
 
@@ -28,9 +29,9 @@ from drn_jax.weights import file, official
 )
 def test_sizes(scale, variant, primal, dual, gmac):
     sizes = config_lib.paper(scale, variant).model
-    model = drn.DRN(sizes.scale, sizes.blocks, sizes.width)
-    assert drn.count(model.shapes["primal"]) == primal
-    assert [drn.count(one) for one in model.shapes["duals"].values()] == [dual] * model.stages
+    model = Model.of(sizes.scale, blocks=sizes.blocks, width=sizes.width)
+    assert count(model.shapes["primal"]) == primal
+    assert [count(one) for one in model.shapes["duals"].values()] == [dual] * model.stages
     each = cost.per_pixel(model)  # The reference also counts one addition for each bias.
     assert (each.multiply_adds + each.activations) * 96**2 / 1e9 == pytest.approx(gmac, abs=0.15)
 
@@ -38,7 +39,7 @@ def test_sizes(scale, variant, primal, dual, gmac):
 @pytest.mark.parametrize(("sizes", "word"), [((3, 1, 8), "scale"), ((4, 1, 3), "gate"), ((2, 1, 7), "gate")])
 def test_impossible_sizes(sizes, word):
     with pytest.raises(UserError, match=word):
-        drn.DRN(*sizes)
+        Model.of(sizes[0], blocks=sizes[1], width=sizes[2])
 
 
 @pytest.mark.parametrize(
@@ -60,7 +61,7 @@ def test_outputs_gradients_and_five_steps(name, fast):
         return (
             sr,
             shrunk,
-            step.gradients(recipe, state.params, batch)[0],
+            step.gradients(recipe, state.params, batch, jax.random.key(0))[0],
             *step.train_step(recipe, state, batch),
         )
 
@@ -81,4 +82,5 @@ def test_outputs_gradients_and_five_steps(name, fast):
         assert np.linalg.norm(grad) == pytest.approx(expected[f"grad_norm/{key}"], rel=1e-4), key
         if f"grad/{key}" in expected and expected[f"grad_norm/{key}"]:
             assert relative(grad, expected[f"grad/{key}"]) < 1e-4, key
-    np.testing.assert_allclose([run[4] for run in runs], expected["losses"], rtol=1e-5)
+    losses = [[run[4][name] for name in ("primal_loss", "dual_loss", "loss")] for run in runs]
+    np.testing.assert_allclose(losses, expected["losses"], rtol=1e-5)

@@ -1,5 +1,7 @@
 """Run by test_devices.py in a process with eight virtual devices."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,13 +12,13 @@ from drn_jax import config as config_lib
 from drn_jax import runtime
 from drn_jax.data.batches import Batch
 from drn_jax.errors import UserError
-from drn_jax.models.drn import DRN
+from drn_jax.models.model import Model
 from drn_jax.training import mesh, plan, start, step
 
 runtime.cache_compilations()
 config = config_lib.defaults()
 config.optimizer.schedule_steps = 10
-recipe = step.Recipe.from_config(config, DRN(4, 1, 4))
+recipe = step.Recipe.from_config(config, Model.of(4, blocks=1, width=4))
 rng = np.random.default_rng(0)
 batch = Batch(
     tuple(rng.integers(256, size=(8, n, n, 3), dtype=np.uint8) for n in (8, 16, 32)), np.arange(8) > 2
@@ -29,7 +31,7 @@ def run(devices):
     compiled = mesh.jit_step(recipe, devices).lower(state, batch).compile()
     after, losses = jax.device_get(compiled(mesh.replicate(state, devices), batch))
     moments = jax.tree.leaves([chain[0].mu for chain in after.optimizer.values()])
-    return [*losses, *moments], compiled.as_text()
+    return [*losses.values(), *moments], compiled.as_text()
 
 
 alone, _ = run(Mesh(np.array([jax.devices()[:1]]), mesh.AXES))
@@ -45,7 +47,9 @@ with pytest.raises(UserError, match="multiple of 8"):
     config.batch_size = 12
     plan.make(config)
 
-large = step.Recipe.from_config(config, DRN(4, 40, 20, jnp.bfloat16))
+large = step.Recipe.from_config(
+    config, dataclasses.replace(Model.of(4, blocks=40, width=20), dtype=jnp.bfloat16)
+)
 pod = AbstractMesh(mesh.shape(256, 32, 96), mesh.AXES, axis_types=(AxisType.Auto,) * 2)
 traced = mesh.jit_step(large, pod).trace(*plan.abstract_inputs(large, 32, 384))
 text = traced.lower(lowering_platforms=("tpu",)).as_text()

@@ -30,7 +30,7 @@ def setup():
 
 def test_masked_targets_and_accumulation_change_no_gradient(setup):
     recipe, params, batch = setup
-    gradients = jax.jit(functools.partial(step.gradients, recipe))
+    gradients = jax.jit(functools.partial(step.gradients, recipe, key=jax.random.key(0)))
     wanted = _flat(gradients(params, batch))
 
     def spoiled(example):
@@ -41,7 +41,9 @@ def test_masked_targets_and_accumulation_change_no_gradient(setup):
 
     assert (spoiled(0) == wanted).all()
     assert (spoiled(1) != wanted).any()
-    in_parts = jax.jit(functools.partial(step.gradients, dataclasses.replace(recipe, accumulate=2)))
+    in_parts = jax.jit(
+        functools.partial(step.gradients, dataclasses.replace(recipe, accumulate=2), key=jax.random.key(0))
+    )
     assert relative(_flat(in_parts(params, batch)), wanted) < 1e-5
 
 
@@ -51,7 +53,6 @@ def test_the_unpaired_dual_term(setup):
 
     @jax.jit
     def both(params):
-        unpaired = batch._replace(paired=np.zeros(4, bool))
         s, d = model.enlarge(params["primal"], lr), functools.partial(model.shrink, params["duals"])
         first = abs(d(0, s[1]) - lr).mean()
         wanted = {
@@ -59,11 +60,14 @@ def test_the_unpaired_dual_term(setup):
             "first": first,
             "stages": first + abs(d(1, s[2]) - s[1]).mean(),
         }
-        return {name: losses.dual_regression(params, unpaired, model, 0.1, name) for name in wanted}, wanted
+        loop = losses.Loop([level * 1.0 for level in batch.pyramid], s, np.zeros(4, bool), d)
+        return {name: losses.weighted(loop._replace(reading=name), recipe.terms) for name in wanted}, wanted
 
     ours, wanted = jax.device_get(both(params))
     for name, dual in wanted.items():
-        np.testing.assert_allclose(ours[name], (0, dual, 0.1 * dual), rtol=1e-5)
+        assert ours[name] == pytest.approx(
+            {"primal_loss": 0, "dual_loss": float(dual), "loss": 0.1 * dual}, rel=1e-5
+        )
 
 
 def test_the_papers_schedule():

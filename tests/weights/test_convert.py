@@ -11,7 +11,7 @@ import drn_jax
 from drn_jax.errors import UserError
 from drn_jax.imaging import resize, scores
 from drn_jax.kernels import convolution
-from drn_jax.models.drn import DRN
+from drn_jax.models.model import Model
 from drn_jax.weights import file, lookup, official
 
 VECTORS = FIXTURES / "vectors"
@@ -57,7 +57,7 @@ def test_official_files_load_strictly_and_run_no_code(torch, tmp_path):
     ("name", "sizes"), [("S4", (4, 30, 16)), ("L4", (4, 40, 20)), ("S8", (8, 30, 8)), ("L8", (8, 36, 10))]
 )
 def test_the_authors_duals_halve_a_picture(torch, shared, name, sizes):
-    model = DRN(*sizes)
+    model = Model.of(sizes[0], blocks=sizes[1], width=sizes[2])
     duals = official.load_duals(shared / f"reference/official_duals/DRN{name}x_dual_model.pt", model)
     halved = jax.jit(lambda x: model.shrink(duals, 0, x))(photo()[None] * 1.0)[0]
     assert np.abs(halved - resize.shrink(photo(), 2))[2:-2, 2:-2].mean() < 4
