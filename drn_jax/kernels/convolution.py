@@ -79,9 +79,24 @@ def _canonical(stride: int) -> Callable[..., jax.Array]:
     )
 
 
+@jax.custom_jvp
+def _relu(x: jax.Array) -> jax.Array:
+    return jnp.maximum(x, 0)
+
+
+@_relu.defjvp
+def _(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    """From the result, so that cuDNN can do the ReLU within the convolution and never write its input.
+
+    XLA would rewrite `y > 0` as `x > 0`, and undo that.
+    """
+    y = _relu(*primals)
+    return y, jnp.where(y != 0, tangents[0], 0)
+
+
 def _finished(y: jax.Array, bias: jax.Array | None, relu: bool) -> jax.Array:
     y = y if bias is None else y + bias
-    return jax.nn.relu(y) if relu else y
+    return _relu(y) if relu else y
 
 
 @functools.cache
