@@ -14,7 +14,7 @@ from drn_jax.errors import UserError
 from drn_jax.imaging import depth, resize
 from drn_jax.inference import forward, tiles, windows
 from drn_jax.models import cost
-from drn_jax.models.model import Params
+from drn_jax.models.model import Model, Params
 from drn_jax.weights.file import Weights
 
 CPU_MEMORY = 3 * 2**30  # For activations, where tiles lose nothing.
@@ -38,6 +38,11 @@ class _Task:
     white: float
 
 
+def for_prediction(model: Model, dtype: str = "auto") -> Model:
+    """Looping over the blocks compiles several times sooner, and without gradients it runs as fast."""
+    return dataclasses.replace(model, dtype=runtime.compute_dtype(dtype), remat=False, scan=True)
+
+
 class Predictor:
     """A trained network: as a pure function of batches, and for pictures of any size and depth.
 
@@ -53,9 +58,7 @@ class Predictor:
     ) -> None:
         if tile is not None and tile < 16:
             raise UserError(f"A tile must be at least 16 pixels wide, not {tile}.")
-        self.model = dataclasses.replace(
-            weights.model, dtype=runtime.compute_dtype(dtype), remat=False, scan=True
-        )
+        self.model = for_prediction(weights.model, dtype)
         self.scale = self.model.scale
         self.params = jax.tree.map(jnp.asarray, weights.params["primal"])
         self._statistics = jax.tree.map(jnp.asarray, weights.params.get("statistics", {}))
