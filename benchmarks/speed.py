@@ -95,7 +95,8 @@ def _machine(gpu: bool) -> dict[str, Any]:
 
 def _measure(model: str, tasks: list[str], rounds: int, gpu: bool, matrix_flops: float) -> dict[str, Any]:
     from drn_jax import config as config_lib
-    from drn_jax.models import cost, drn
+    from drn_jax.models import cost
+    from drn_jax.models.model import Model
 
     scale, result = int(model[1]), {}
     sizes = config_lib.paper(scale, model[3:] or "S").model
@@ -108,7 +109,7 @@ def _measure(model: str, tasks: list[str], rounds: int, gpu: bool, matrix_flops:
         work = Work(task, (scale, sizes.blocks, sizes.width), (n, height // scale, width // scale), gpu)
         flop = (
             (6 if task == "train" else 2)
-            * cost.per_pixel(drn.DRN(*work.sizes)).multiply_adds
+            * cost.per_pixel(Model.of(scale, blocks=sizes.blocks, width=sizes.width)).multiply_adds
             * math.prod(work.lr_shape)
         )
         race = _race(work, rounds)

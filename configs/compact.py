@@ -1,11 +1,10 @@
-"""The shipped weights: small networks that train on a laptop. The other three start from x4.
+"""The shipped x4 and x8: small networks that train on a laptop.
 
     drn-jax --config=configs/compact.py:x4 --config.data.train=PHOTOS
     drn-jax --config=configs/compact.py:x8 --config.data.train=PHOTOS --weights=runs/compact-x4
-    drn-jax --config=configs/compact.py:x4-real --config.data.train=PHOTOS --weights=runs/compact-x4
-    drn-jax --config=configs/compact.py:x8-real --config.data.train=PHOTOS --weights=runs/compact-x4-real
 
-docs/model-cards.md has their times and scores.
+docs/model-cards.md has their times and scores. The variants x4-real and x8-real go on from x4's
+weights with mild damage only; the shipped weights of those names come from real.py.
 """
 
 from ml_collections import ConfigDict

@@ -123,12 +123,19 @@ class _Panel:
                 self.pen.circle(stop.tolist(), max(w / 2 - 0.5, 0), ink)
 
 
+KINDS = {"text": _Panel.print, "screen": _Panel.screen, "drawing": _Panel.art}
+
+
+def panel(fonts: Sequence[bytes], rng: np.random.Generator, kind: str | None = None) -> np.ndarray:
+    """A quarter of a page, of one of the KINDS."""
+    made = _Panel(fonts, rng)
+    KINDS[kind or rng.choice(list(KINDS), p=[0.42, 0.2, 0.38])](made)
+    image = made.image.reduce(2)
+    return np.asarray(image.convert("L").convert("RGB") if rng.random() < 0.15 else image)
+
+
 def page(seed: int, fonts: Sequence[bytes] = ()) -> np.ndarray:
     """uint8 [SIDE, SIDE, 3]. `fonts` are font files; without any, Pillow's own face is used."""
-    rng, panels = np.random.default_rng([seed, 2]), []
-    for _ in range(4):
-        panel = _Panel(fonts, rng)
-        (panel.print, panel.screen, panel.art)[rng.choice(3, p=[0.42, 0.2, 0.38])]()
-        image = panel.image.reduce(2)
-        panels.append(np.asarray(image.convert("L").convert("RGB") if rng.random() < 0.15 else image))
+    rng = np.random.default_rng([seed, 2])
+    panels = [panel(fonts, rng) for _ in range(4)]
     return np.vstack([np.hstack(panels[:2]), np.hstack(panels[2:])])

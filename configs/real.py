@@ -1,0 +1,26 @@
+"""The default weights, for pictures as people bring them. They need the `video` extra to train.
+
+    DATA=--config.data.train=PHOTOS,drawn:170:FONTS
+    drn-jax --config=configs/real.py:x2 $DATA
+    drn-jax --config=configs/real.py:x4 $DATA --weights=x4
+    drn-jax --config=configs/real.py:x8 $DATA --weights=runs/real-x4
+
+docs/model-cards.md has their data, times and scores.
+"""
+
+from ml_collections import ConfigDict
+
+from drn_jax.config import choose, defaults, use_fast_recipe
+
+
+def get_config(variant: str = "x4") -> ConfigDict:
+    config = use_fast_recipe(defaults())
+    scale = config.model.scale = int(choose(variant, "x2", "x4", "x8")[1])
+    config.model.blocks, config.model.width = 16 if scale == 2 else 8, 32 // scale
+    config.steps, config.batch_size, config.crop = 20_000, 8, 32 * scale
+    config.data.degradation, config.data.candidates = "wild", 3
+    config.optimizer.learning_rate = 3e-3
+    config.eval_every, config.checkpoint_every = 5000, 1000
+    if scale == 2:
+        config.steps = 14_000
+    return config
