@@ -1,6 +1,7 @@
 """The `convert` command."""
 
 import logging
+import tempfile
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,8 @@ from drn_jax.kernels import convolution
 from drn_jax.weights import file, lookup, official
 
 _log = logging.getLogger(__name__)
-_SUFFIXES = (".safetensors", ".pt", ".pth", ".onnx", ".stablehlo")
+_PYTORCH = (".pt", ".pth")
+_SUFFIXES = (".safetensors", *_PYTORCH, ".onnx", ".stablehlo")
 
 
 def _exported(weights: file.Weights, suffix: str) -> bytes:
@@ -37,6 +39,22 @@ def _exported(weights: file.Weights, suffix: str) -> bytes:
         return onnx_graph.translate(jax.make_jaxpr(enlarge)(lr)).SerializeToString()
 
 
+def _save(path: epath.Path, weights: file.Weights, float16: bool) -> None:
+    suffix = path.suffix.lower()
+    if suffix == ".safetensors":
+        file.save(path, weights, np.float16 if float16 else np.float32)
+    elif suffix in _PYTORCH:
+        official.save(path, weights)
+    else:
+        try:
+            path.write_bytes(_exported(weights, suffix))
+        except (TypeError, jax.errors.InconclusiveDimensionOperation) as error:
+            raise UserError(
+                f"{weights.model} cannot be traced for pictures of any size ({str(error).splitlines()[0]}). "
+                "Rather than pad or branch on the size in the network, declare its `multiple`."
+            ) from None
+
+
 def convert(
     name: str, dual_weights: str | None, scale: int | None, output: str, float16: bool, overwrite: bool
 ) -> None:
@@ -47,29 +65,21 @@ def convert(
     if float16 and suffix != ".safetensors":
         raise UserError("--float16 is for .safetensors files. Leave it out.")
     weights = lookup.load(name, dual_weights, scale)
-    pytorch = suffix in (".pt", ".pth")
-    targets = [path, official.dual_path(path)] if pytorch and weights.params["duals"] else [path]
+    targets = [path, official.dual_path(path)] if suffix in _PYTORCH and weights.params["duals"] else [path]
     for source in filter(None, (name, dual_weights)):
         if any(storage.is_within(target, lookup.locate(source)) for target in targets):
             raise UserError(f"That would overwrite the input, {source}. Name another --output.")
-    if (existing := [target for target in targets if target.exists()]) and not overwrite:
-        if existing != targets:
-            raise UserError(
-                f"{existing[0]} exists and may belong to other weights. Give --overwrite or another name."
-            )
-        _log.warning("Kept %s, which exists. --overwrite replaces it.", path)
+    with tempfile.TemporaryDirectory() as folder:  # An output that exists is right only if it is the same.
+        _save(epath.Path(folder) / path.name, weights, float16)
+        new = {target: (epath.Path(folder) / target.name).read_bytes() for target in targets}
+    same = [target for target in targets if target.exists() and target.read_bytes() == new[target]]
+    if not overwrite and (others := [one for one in targets if one.exists() and one not in same]):
+        raise UserError(
+            f"{others[0]} exists, and is not what this would write. Give --overwrite or another name."
+        )
+    if same == targets:
+        _log.info("Kept %s, which holds just this already.", path)
         return
-
-    if suffix == ".safetensors":
-        file.save(path, weights, np.float16 if float16 else np.float32)
-    elif pytorch:
-        official.save(path, weights)
-    else:
-        try:
-            storage.write(path, _exported(weights, suffix))
-        except (TypeError, jax.errors.InconclusiveDimensionOperation) as error:
-            raise UserError(
-                f"{weights.model} cannot be traced for pictures of any size ({str(error).splitlines()[0]}). "
-                "Rather than pad or branch on the size in the network, declare its `multiple`."
-            ) from None
+    for target in reversed(targets):  # P last: once it is there, all is.
+        storage.write(target, new[target])
     _log.info("Wrote %s.", " and ".join(map(str, targets)))
