@@ -1,6 +1,7 @@
 """One function for each command. Each imports only what it needs, to start quickly."""
 
 import argparse
+import dataclasses
 import logging
 import pathlib
 from typing import TYPE_CHECKING
@@ -70,7 +71,8 @@ def adapt(flags: argparse.Namespace) -> None:
         config, path, weights = run
         assert weights
         settle(config)
-        pictures = footage.read(flags.source, config.adapt.pictures, config.crop // config.model.scale)
+        smallest = config.crop // config.model.scale
+        pictures = footage.read(flags.source, config.adapt.pictures, smallest, exclude=path)
         adapt.adapt(config, path, weights, pictures)
 
 
@@ -88,17 +90,30 @@ def evaluate(flags: argparse.Namespace) -> None:
     )
 
 
+def _weights_for(scale: float | None, name: str | None) -> file.Weights:
+    """Those named, or the smallest shipped network that enlarges enough."""
+    real = {int(one[1:].removesuffix("-real")): one for one in lookup.SHIPPED if one.endswith("-real")}
+    weights = lookup.load(name) if name else None
+    most = weights.model.scale if weights else max(real)
+    if scale is not None and not 1 < scale <= most:
+        limit = f"{name} enlarges ×{most}" if name else "For other sizes give --height"
+        raise UserError(f"--scale must be above 1 and at most {most}, not {scale:g}. {limit}.")
+    return weights or lookup.load(real[min(one for one in real if one >= (scale or 4))])
+
+
 def upscale(flags: argparse.Namespace) -> None:
     from drn_jax.inference import upscale
     from drn_jax.inference.predictor import Predictor
 
-    if not flags.weights and flags.scale not in (None, 4, 8):
-        raise UserError(
-            f"The shipped weights enlarge ×4 or ×8, not ×{flags.scale}. Use --height for other sizes."
-        )
-    weights = lookup.load(flags.weights or f"x{flags.scale or 4}-real", scale=flags.scale)
-    options = upscale.Options(flags.height, flags.self_ensemble, flags.start, flags.duration, flags.crf)
-    upscale.upscale(Predictor(weights, flags.tile), flags.inputs, flags.output, options, flags.overwrite)
+    weights = _weights_for(flags.scale, flags.weights)
+    given = {field.name: getattr(flags, field.name) for field in dataclasses.fields(upscale.Options)}
+    given["scale"] = float(flags.scale or weights.model.scale)
+    options = upscale.Options(**given)
+    predictor, identity = (
+        Predictor(weights, flags.tile),
+        [weights.digest(), weights.model.settings, flags.tile],
+    )
+    upscale.upscale(predictor, identity, flags.inputs, flags.output, flags.format, options, flags.overwrite)
 
 
 def degrade(flags: argparse.Namespace) -> None:

@@ -13,8 +13,9 @@ from collections.abc import Sequence
 from drn_jax import __version__
 from drn_jax.errors import StoppedError, UserError
 
-_WEIGHTS = "a .safetensors or official .pt file, a workdir, or x4, x8, x4-real or x8-real"
+_WEIGHTS = "a .safetensors or official .pt file, a workdir, or a shipped name such as x4 or x4-real"
 _DEGRADATIONS = ("bicubic", "nearest", "bd", "jpeg")
+_FORMATS = ("png", "jpg", "jpeg", "webp", "tif", "tiff", "gif", "mp4", "mkv", "mov", "webm")
 
 
 def _add_run_flags(parser: argparse.ArgumentParser, config: str | None) -> None:
@@ -57,15 +58,30 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("upscale", "enlarge pictures, folders and videos").add_argument
     add("inputs", nargs="+", metavar="IMAGE_FOLDER_OR_VIDEO")
-    add("--weights", help=f"{_WEIGHTS} (default: x4-real)")
-    add("--scale", type=int, help="4 or 8: chooses among the shipped weights")
+    add("--weights", help=f"{_WEIGHTS} (default: the -real ones for --scale)")
+    add(
+        "--scale", type=float, help="any factor above 1, up to 8 or that of --weights (default: 4, or theirs)"
+    )
     add("--output", help="a folder, or the one output file (default: beside the input)")
+    add(
+        "--format",
+        type=lambda text: text.lower().lstrip("."),
+        choices=_FORMATS,
+        help="of the outputs it fits",
+    )
+    add("--quality", type=int, help="JPEG and WebP: from 1 to 100 (default: 95, and lossless WebP)")
     add("--height", type=int, help="resize the result to this many rows")
     add("--tile", type=int, help="work in tiles of this many input pixels (default: when needed)")
     add("--self_ensemble", action="store_true", help="average the eight flips and turns")
     add("--start", type=float, default=0.0, metavar="SECONDS", help="video: begin here")
     add("--duration", type=float, metavar="SECONDS", help="video: only this much")
     add("--crf", type=int, default=18, help="video: quality, from 0 (best) to 51 (default: 18)")
+    add(
+        "--deinterlace",
+        choices=("auto", "off", "frames", "fields"),
+        default="auto",
+        help="video: where it is found, never, always, or always and with a frame for each field",
+    )
     add("--overwrite", action="store_true", help="replace outputs that exist")
 
     add = command("degrade", "make LR pictures from HR ones").add_argument
@@ -123,7 +139,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(stop, file=sys.stderr)
         return 75  # EX_TEMPFAIL: try again.
     except KeyboardInterrupt:
-        message, status = "Interrupted.", 130
+        message, status = "Interrupted. The same command goes on from what was saved.", 130
     except UserError as error:
         message, status = f"Error: {error}", 1
     except OSError as error:

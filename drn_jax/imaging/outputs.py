@@ -1,18 +1,18 @@
-"""Names one output for each input, and works through them so that a bad file spoils no other."""
+"""Names one output for each input."""
 
 import collections
 import dataclasses
-import errno
 import logging
 import os
 import pathlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from drn_jax import progress, storage
+from drn_jax import storage
 from drn_jax.errors import UserError
 from drn_jax.imaging import files, video
 
 _log = logging.getLogger(__name__)
+PICTURES = (*files.SUFFIXES, ".jpe", ".hif", ".pnm", ".pbm")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,34 +21,56 @@ class Job:
     target: pathlib.Path
 
 
-def _suffix(source: pathlib.Path) -> str:
-    """Pictures lose nothing as PNG, or floats as TIFF. Video keeps a container that fits H.264."""
-    if not video.is_video(source):
-        return ".tif" if source.suffix.lower() in (".tif", ".tiff") and files.is_float(source) else ".png"
-    return source.suffix.lower() if source.suffix.lower() in (".mkv", ".mov") else ".mp4"
+@dataclasses.dataclass(frozen=True)
+class Naming:
+    """What a command takes from a folder, and what it calls the results."""
+
+    reads: tuple[str, ...]
+    writes: Callable[[pathlib.Path], Sequence[str]]  # The suffixes that an input may get, the default first.
+    tag: str = ""  # Follows the stem of a result that lies beside its input.
 
 
-def _one_file(sources: list[pathlib.Path], target: pathlib.Path) -> Job:
+def _one_file(sources: list[pathlib.Path], target: pathlib.Path, naming: Naming) -> Job:
     if len(sources) > 1 or sources[0].is_dir():
         raise UserError(f"--output={target} names one file. For several inputs, name a folder.")
-    known = video.WRITABLE if video.is_video(sources[0]) else files.WRITABLE
-    if target.suffix.lower() not in known:
+    if sources[0].exists() and target.suffix.lower() not in (known := naming.writes(sources[0])):
         raise UserError(f"{sources[0]} cannot be written as {target.suffix}. Use one of {', '.join(known)}.")
     return Job(sources[0], target)
 
 
-def _folder(source: pathlib.Path, target: pathlib.Path, suffixes: tuple[str, ...]) -> list[Job]:
-    if storage.is_within(source, target) and storage.is_within(target, source):
+def _walk(folder: pathlib.Path, above: frozenset[pathlib.Path]) -> Iterator[pathlib.Path]:
+    """All but hidden files. A folder that cannot be listed comes as itself, to fail as one input."""
+    if (real := folder.resolve()) in above:  # A link in a circle, or what an earlier run wrote.
+        return
+    try:
+        entries = sorted(path for path in folder.iterdir() if not path.name.startswith(files.HIDDEN))
+    except OSError:
+        yield folder
+        return
+    for path in entries:
+        yield from _walk(path, above | {real}) if os.path.isdir(path) else [path]
+
+
+def _folder(source: pathlib.Path, target: pathlib.Path, naming: Naming) -> list[Job]:
+    if source.resolve() == target.resolve():
         raise UserError(f"--output is the input folder, {source}. Name another.")
-    found = list(map(pathlib.Path, files.find(source, suffixes)))
-    if storage.is_within(target, source):  # What an earlier run wrote there is no input.
-        found = [path for path in found if not storage.is_within(path, target)]
-    if not found:
-        raise UserError(f"{source} holds no pictures. Name a folder of {', '.join(files.WRITABLE)} files.")
-    return [Job(path, target / path.relative_to(source).with_suffix(_suffix(path))) for path in found]
+    found, others = [], collections.Counter[str]()
+    for path in _walk(source, frozenset([target.resolve()])):
+        if path.suffix.lower() in naming.reads or os.path.isdir(path):
+            found.append(path)
+        else:
+            others[path.suffix.lower() or "with no suffix"] += 1
+    if others:
+        counts = ", ".join(f"{count} {suffix}" for suffix, count in others.most_common())
+        _log.warning("Passed over in %s, by suffix: %s.", source, counts)
+    jobs = []
+    for path in found:
+        name = target / path.relative_to(source)
+        jobs.append(Job(path, name.parent / (name.stem + naming.writes(path)[0])))
+    return jobs or [Job(source, target)]
 
 
-def _told_apart(jobs: list[Job]) -> list[Job]:
+def _told_apart(jobs: Sequence[Job]) -> list[Job]:
     """`a.png` and `a.jpg` give `a_png.png` and `a_jpg.png`. Some disks ignore case, so this does."""
 
     def key(path: pathlib.Path) -> str:
@@ -66,53 +88,21 @@ def _told_apart(jobs: list[Job]) -> list[Job]:
     return result
 
 
-def plan(inputs: Sequence[str], output: str | None, tag: str, suffixes: tuple[str, ...]) -> list[Job]:
-    """Without an `output`, each result goes beside its input, with `tag` after its stem."""
+def plan(inputs: Sequence[str], output: str | None, naming: Naming) -> list[Job]:
+    """Without an `output`, each result goes beside its input. A folder with nothing to do is a job too."""
     if remote := next(filter(storage.is_remote, [*inputs, output or ""]), None):
         raise UserError(f"{remote} is not on this machine. Name a local file or folder.")
     sources = list(dict.fromkeys(pathlib.Path(name).expanduser() for name in inputs))
     out = pathlib.Path(output).expanduser() if output else None
-    if out and not out.is_dir() and out.suffix.lower() in files.SUFFIXES + video.SUFFIXES:
-        return [_one_file(sources, out)]
+    if out and not out.is_dir() and out.suffix.lower() in PICTURES + video.SUFFIXES:
+        return [_one_file(sources, out, naming)]
     jobs = []
     for source in sources:
-        if source.is_dir():
-            whole = pathlib.Path(os.path.abspath(source))
-            beside = whole.parent / f"{whole.name}{tag}"
-            jobs += _folder(source, beside if not out else out / whole.name if sources[1:] else out, suffixes)
-        else:
-            name = source.stem + ("" if out else tag) + _suffix(source)
+        if not os.path.isdir(source):
+            name = source.stem + ("" if out else naming.tag) + naming.writes(source)[0]
             jobs.append(Job(source, (out or source.parent) / name))
+        elif not (out and sources[1:] and source.resolve() == out.resolve()):  # As in `* --output=large`.
+            whole = pathlib.Path(os.path.abspath(source))
+            beside = whole.parent / f"{whole.name}{naming.tag}"
+            jobs += _folder(source, beside if not out else out / whole.name if sources[1:] else out, naming)
     return _told_apart(jobs)
-
-
-def _identity(path: pathlib.Path) -> tuple[int, int]:
-    return path.stat().st_dev, path.stat().st_ino
-
-
-def run(jobs: Sequence[Job], work: Callable[[Job], None], overwrite: bool) -> None:
-    """Does every job that can be done, and then raises if any could not."""
-    inputs = {_identity(job.source) for job in jobs if job.source.exists()}
-    written, failures = [], []
-    for job in progress.bar(jobs, "Files", "file", delay=1, disable=len(jobs) == 1):
-        try:
-            if not job.source.exists():
-                raise UserError(f"There is no file {job.source}. Check the name.")
-            if job.target.exists() and _identity(job.target) in inputs:
-                raise UserError(f"{job.target} is an input, and is never overwritten. Name another --output.")
-            if job.target.exists() and not overwrite:
-                _log.warning("Kept %s, which exists. --overwrite replaces it.", job.target)
-                continue
-            work(job)
-            written.append(job.target)
-        except (UserError, OSError) as error:
-            if len(jobs) == 1 or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-                raise
-            failures.append(f"{job.source}")
-            _log.error("%s", error)
-    if written:
-        _log.info("Wrote %s%s.", written[0], f" and {len(written) - 1} more" if written[1:] else "")
-    if failures:
-        raise UserError(
-            f"{len(failures)} of {len(jobs)} files could not be done:\n  " + "\n  ".join(failures)
-        )

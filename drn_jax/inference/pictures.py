@@ -5,29 +5,16 @@ import dataclasses
 import numpy as np
 import scipy
 
-from drn_jax.imaging import files
+from drn_jax.imaging.picture import Picture, to_vips
 from drn_jax.inference.predictor import Predictor
 
 
 def _bled(colour: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     """Gives hidden pixels the nearest visible colour, so that theirs cannot seep into an edge."""
-    hidden = alpha[..., 0] <= scipy.ndimage.maximum_filter(alpha[..., 0], 5) // 16
+    hidden = alpha[..., 0] <= scipy.ndimage.maximum_filter(alpha[..., 0], 5) / 16
     if hidden.all() or not hidden.any():
         return colour
     return colour[*scipy.ndimage.distance_transform_edt(hidden, return_distances=False, return_indices=True)]
-
-
-def _colour(predictor: Predictor, colour: np.ndarray, self_ensemble: bool) -> np.ndarray:
-    """Sensors fill only the low bits of 16, which would all be one grey level to the network."""
-    gain = 65535 // max(int(colour.max()), 1) if colour.dtype == np.uint16 else 1
-    if gain < 4:
-        return predictor.upscale(colour, self_ensemble)
-    gain //= 2  # Leaves room for overshoot.
-    sr = predictor.upscale(colour * gain, self_ensemble)
-    np.minimum(sr, 65535 - gain, out=sr)
-    sr += gain // 2
-    sr //= gain
-    return sr
 
 
 def _alpha(predictor: Predictor, alpha: np.ndarray, self_ensemble: bool) -> np.ndarray:
@@ -45,16 +32,16 @@ def _alpha(predictor: Predictor, alpha: np.ndarray, self_ensemble: bool) -> np.n
 def _resized(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     if pixels.shape[:2] == size:
         return pixels
-    image = files.to_vips(pixels).resize(size[1] / pixels.shape[1], vscale=size[0] / len(pixels))
+    image = to_vips(pixels).resize(size[1] / pixels.shape[1], vscale=size[0] / len(pixels))
     return image.numpy().reshape(*size, -1)
 
 
-def enlarge(
-    predictor: Predictor, picture: files.Picture, size: tuple[int, int], self_ensemble: bool
-) -> files.Picture:
-    """Through the network, and then to `size` (height, width) if that is another."""
+def enlarge(predictor: Predictor, picture: Picture, size: tuple[int, int], self_ensemble: bool) -> Picture:
+    """Through the network, and then to `size` (height, width) if that is another. It prints as large."""
     colour, alpha = picture.colour, picture.alpha
     if alpha is not None:
         colour, alpha = (_bled(colour, alpha), _resized(_alpha(predictor, alpha, self_ensemble), size))
-    colour = _resized(_colour(predictor, colour, self_ensemble), size)
-    return dataclasses.replace(picture, colour=colour, alpha=alpha)
+    colour = _resized(predictor.upscale(colour, self_ensemble), size)
+    height, width = picture.colour.shape[:2]
+    dpi = picture.dpi and (picture.dpi[0] * size[1] / width, picture.dpi[1] * size[0] / height)
+    return dataclasses.replace(picture, colour=colour, alpha=alpha, dpi=dpi)

@@ -75,7 +75,7 @@ def test_a_profile_is_kept_and_cmyk_is_converted(upscale):
     assert red > 200 and green < 70 and blue < 70
 
 
-@pytest.mark.parametrize("suffix", [".gif", ".png", ".tif", ".webp"])
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
 def test_several_frames_are_refused(cli, tmp_path, suffix):
     first, second = (Image.fromarray(photo(16, 16, top=top)) for top in (0, 100))
     first.save(tmp_path / f"a{suffix}", save_all=True, append_images=[second])
@@ -102,8 +102,9 @@ def test_a_messy_folder(cli, tmp_path):
     assert written == {"a_png.png", "a_jpg.png", "été/[1] café.png"}
 
     (folder / "cut.png").unlink()
-    (out / "a_png.png").write_text("mine")
     assert "Kept" in cli("upscale", folder, "--weights=x4").err
+    (out / "a_png.png").write_text("mine")
+    assert "no record" in cli("upscale", folder, "--weights=x4", status=1).err
     assert (out / "a_png.png").read_text() == "mine"
     for _ in range(2):  # The second run must not take the first one's results for inputs.
         cli("upscale", folder, "--weights=x4", f"--output={folder / 'large'}")
@@ -126,7 +127,12 @@ def test_an_input_is_never_overwritten(cli, tmp_path):
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        ("--scale=3", "×4 or ×8"),
+        ("--scale=9", "at most 8"),
+        ("--scale=1", "above 1"),
+        ("--scale=nan", "above 1"),
+        ("--quality=90", "--format=jpg"),
+        ("--quality=101", "from 1 to 100"),
+        ("--format=mkv", "fits none"),
         ("--tile=2", "at least 16"),
         ("--height=0", "--height"),
         ("--output=a.jpg", "transparency"),

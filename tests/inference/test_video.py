@@ -11,7 +11,7 @@ PICTURES = [photo(16, 24, left=170 + i) for i in range(24)]
 
 
 @pytest.fixture
-def upscale(cli, tmp_path):
+def upscale(cli, tmp_path, repeater):
     def run(source, name="out.mp4", *flags):
         cli("upscale", source, "--weights=x4", f"--output={tmp_path / name}", *flags)
         return clips.read(tmp_path / name)
@@ -68,12 +68,14 @@ def test_interlaced_video_loses_its_combs(upscale, tmp_path):
         for i in range(6)
     ]
 
-    def combs(name, **options):
-        result = upscale(clips.write(tmp_path / f"{name}.mp4", woven, options=options), f"{name}_out.mp4")
+    def combs(name, *flags, **options):
+        result = upscale(
+            clips.write(tmp_path / f"{name}.mp4", woven, options=options), f"{name}_out.mp4", *flags
+        )
         np.testing.assert_allclose(result.times, np.arange(6) * 1001 / 24000, atol=1e-4)
         return np.abs(np.diff(result.frames[3].to_ndarray(format="gray")[2::4].astype(int), axis=0)).mean()
 
-    assert combs("flagged", **{"x264-params": "tff=1"}) < 0.7 * combs("plain")
+    assert combs("flagged", **{"x264-params": "tff=1"}) < 0.7 * combs("plain", "--deinterlace=off")
 
 
 def test_a_preview_at_another_height(upscale, tmp_path):
@@ -92,10 +94,12 @@ def test_silent_video_in_other_containers(upscale, tmp_path, suffix):
     np.testing.assert_allclose(np.diff(result.times), [0.04] * 23, atol=1e-3)
 
 
-def test_damage_is_named_and_leaves_no_output(cli, tmp_path):
-    data = clips.write(tmp_path / "cut.mkv", PICTURES * 4, rate=Fraction(5)).read_bytes()
-    (tmp_path / "cut.mkv").write_bytes(data[: len(data) * 2 // 3])
-    (tmp_path / "junk.mp4").write_text("junk")
-    said = cli("upscale", tmp_path / "cut.mkv", tmp_path / "junk.mp4", "--weights=x4", status=1).err
-    assert "cut.mkv is cut short" in said and "junk.mp4 cannot be read" in said
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["cut.mkv", "junk.mp4"]
+@pytest.mark.parametrize("depth", ["yuv420p", "yuv420p10le"])
+def test_through_the_network_at_any_scale(cli, tmp_path, depth):
+    dark = [picture // 8 for picture in PICTURES[:3]]
+    source = clips.write(tmp_path / "a.mp4", dark, sound="aac", pix_fmt=depth)
+    cli("upscale", source, "--weights=x4", "--scale=1.5")
+    before, after = clips.read(source), clips.read(tmp_path / "a_x1.5.mp4")
+    assert [(frame.height, frame.width) for frame in after.frames] == [(24, 36)] * 3
+    old, new = (one.frames[2].to_ndarray(height=16, width=24, format="rgb24") for one in (before, after))
+    assert np.abs(old * 1.0 - new).mean() < 2

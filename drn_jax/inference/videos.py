@@ -1,0 +1,38 @@
+"""Enlarges a video's frames, from where an earlier run stopped."""
+
+import concurrent.futures
+import contextlib
+import logging
+
+import numpy as np
+
+from drn_jax import progress
+from drn_jax.imaging.video.pieces import Pieces
+from drn_jax.imaging.video.reader import Reader
+from drn_jax.inference.predictor import Predictor
+
+
+def enlarge(predictor: Predictor, reader: Reader, pieces: Pieces, self_ensemble: bool) -> None:
+    """One frame is decoded and one encoded while the network works on the one between."""
+    reached = pieces.reached
+    if reached is not None:
+        logging.getLogger(__name__).info("Resuming %s after %d frames.", reader.path, pieces.frames)
+    total = max(1, round((min(reader.stop, reader.duration) - reader.start) * reader.rate))
+    with (
+        contextlib.closing(reader.frames(None if reached is None else float(reached))) as frames,
+        concurrent.futures.ThreadPoolExecutor(1) as decoder,
+        concurrent.futures.ThreadPoolExecutor(1) as encoder,
+        progress.bar(None, reader.path.name, "frame", total=total, initial=pieces.frames) as bar,
+    ):
+        remaining = (frame for frame in frames if reached is None or frame.time > reached)
+        decoded = ((frame, pieces.recall(frame) or reader.rgb(frame)) for frame in remaining)
+        written, item = encoder.submit(lambda: None), next(decoded, None)
+        while item is not None:
+            (frame, new), following = item, decoder.submit(next, decoded, None)
+            if isinstance(new, np.ndarray):  # A fixed white, or dark frames would be treated differently.
+                new = predictor.upscale(new, self_ensemble, one_size=True, white=np.iinfo(new.dtype).max)
+            written.result()
+            written, item = encoder.submit(pieces.add, frame, new), following.result()
+            bar.total = max(bar.total, bar.n + 1) if item else bar.n + 1  # It was an estimate.
+            bar.update()
+        written.result()
