@@ -1,3 +1,4 @@
+import logging
 import os
 import socket
 import types
@@ -33,6 +34,16 @@ def _loopback_only(monkeypatch):
         return resolve(host, *args, **kwargs)
 
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
+
+
+@pytest.fixture
+def logged():
+    """The package's warnings, as they come."""
+    messages, handler = [], logging.Handler(logging.WARNING)
+    handler.emit = lambda record: messages.append(record.getMessage())
+    logging.getLogger("drn_jax").addHandler(handler)
+    yield messages
+    logging.getLogger("drn_jax").removeHandler(handler)
 
 
 @pytest.fixture

@@ -13,6 +13,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from drn_jax.training import vgg
+
 
 class Loop(NamedTuple):
     """One batch's way through P. Pyramids end with their finest image, so `sr[-1]` matches `targets[-1]`."""
@@ -64,6 +66,12 @@ def _halved(loop: Loop) -> tuple[list[jax.Array], list[jax.Array]]:
         if len(s) == len(halved):
             s.insert(0, halved[0])
     return s, halved
+
+
+def features(loop: Loop) -> jax.Array:
+    """Not in the paper: how far apart VGG16 sees P(x) and y. It keeps contrast that L1 smooths away."""
+    pairs = zip(vgg.features(loop.sr[-1]), vgg.features(loop.targets[-1]), strict=True)
+    return loop.paired * sum(jnp.square(a - b).sum(axis=-1).mean(axis=(1, 2)) for a, b in pairs)
 
 
 def terms() -> dict[str, Callable[[Loop], jax.Array]]:
