@@ -91,7 +91,7 @@ ROWS = {
 ROWS["x4 on 8, rows in 4"] = functools.partial(_step, "x4", 8, 80, "--config.compute.row_shards=4")
 ROWS["predictor"] = functools.partial(_predictor, False)
 ROWS["predictor, padded"] = functools.partial(_predictor, True)
-for _name in list(_CONFIGS)[:4]:
+for _name in ("x4", "x8:L"):
     ROWS |= {f"{_name} in {size} GB": functools.partial(_step, _name, 1, size) for size in (8, 16, 24)}
 
 
