@@ -13,6 +13,8 @@ from drn_jax.inference import tiles
 from drn_jax.models import canvas
 from drn_jax.models.model import Model, Params
 
+REACH_TOLERANCE = 0.05  # Grey levels.
+
 
 class Place(NamedTuple):
     """Where a padded picture or a tile lies in its window. See `canvas.Canvas`."""
@@ -78,18 +80,14 @@ def reach_error(model: Model, params: Params) -> float:
     return float(np.max(errors))
 
 
-REACH_TOLERANCE = 0.05
-
-
-def trusted_reach(model: Model, params: Params) -> int | None:
-    """The network's `reach`, if it has one and keeps it: an edit may have made it untrue."""
+def keeps_its_reach(model: Model, params: Params) -> bool:
+    """Whether the network declares a `reach` that is true: an edit may have made it false."""
     if not hasattr(model.primal, "reach"):
-        return None
+        return False
     if (error := reach_error(model, params)) > REACH_TOLERANCE:
         logging.getLogger(__name__).warning(
             "%s declares a `reach`, but padding and tiles move its pixels by %.2f grey levels, so it is "
             "ignored. Use the Conv and spatial_mean of models/layers.py, or remove it.",
             *(model, error),
         )
-        return None
-    return model.primal.reach
+    return not error > REACH_TOLERANCE

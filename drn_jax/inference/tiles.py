@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-SAMPLES, SAMPLE_SIDE, SAMPLE_BORDER = 32, 64, 14  # In one batch; and each one's side, and its unused edge.
+SAMPLES, SAMPLE_SIDE, SAMPLE_BORDER = 32, 64, 14  # How many; and each one's side, and its unused edge.
 
 
 class Tile(NamedTuple):
@@ -43,15 +43,15 @@ def grid(size: tuple[int, ...], counts: tuple[int, ...], reach: int) -> list[Til
     return [Tile(*np.array(pair).transpose(1, 2, 0)) for pair in itertools.product(*spans)]
 
 
-def cheapest_counts(size: tuple[int, ...], most_pixels: float, reach: int) -> tuple[int, ...]:
-    """Tiles down and across that see the fewest pixels in all, and at most `most_pixels` each."""
+def cheapest_grid(size: tuple[int, ...], most_pixels: float, reach: int) -> list[Tile]:
+    """The tiles that see the fewest pixels in all, and at most `most_pixels` each."""
     most_pixels, options = max(most_pixels, (2 * reach + 32) ** 2), []
     for down in range(1, 2 + size[0] // max(16, math.isqrt(int(most_pixels)) // 4)):
         widest = most_pixels // _seen_size(size, (down, 1), reach)[0]
         if widest >= min(size[1], 2 * reach + 16):
             across = 1 if widest >= size[1] else math.ceil((size[1] - 2 * reach) / (widest - 2 * reach))
             options.append((down, across))
-    return min(options, key=lambda counts: math.prod(counts) * _seen_size(size, counts, reach).prod())
+    return grid(size, min(options, key=lambda n: math.prod(n) * _seen_size(size, n, reach).prod()), reach)
 
 
 def cut(image: np.ndarray, box: np.ndarray) -> np.ndarray:
@@ -63,9 +63,9 @@ def pad(image: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     return np.pad(image, ((0, size[0] - image.shape[0]), (0, size[1] - image.shape[1]), (0, 0)), "edge")
 
 
-def samples(image: np.ndarray, batches: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Small crops spread evenly over a picture: the padded batches, their extent and their core."""
-    size, i = np.array(image.shape[:2]), np.arange(batches * SAMPLES)
+def samples(image: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Small crops spread evenly over a picture: the padded batch, their extent and their core."""
+    size, i = np.array(image.shape[:2]), np.arange(SAMPLES)
     extent = np.minimum(size, SAMPLE_SIDE)
     spread = np.stack([(i + 0.5) / len(i), (0.5 + i * 0.618034) % 1], axis=1)  # A golden lattice.
     corners = np.clip(spread * size - extent / 2, 0, size - extent).astype(int)

@@ -10,7 +10,8 @@ import numpy as np
 
 from drn_jax.data.cache import Level
 from drn_jax.imaging import degradations, resize, scores
-from drn_jax.inference.predictor import NotFiniteError, Predictor
+from drn_jax.inference.predictor import Predictor
+from drn_jax.inference.rendering import NotFiniteError
 from drn_jax.training import hosts
 from drn_jax.weights.file import Weights
 

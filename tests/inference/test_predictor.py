@@ -54,7 +54,7 @@ def test_tiles_agree_with_the_whole_on_sky_beside_texture(size):
 def test_tiles_cover_a_picture_exactly_once_with_the_reach_around_each():
     for height, width, side in np.exp(np.random.default_rng(0).uniform((0, 0, 4), 7, (200, 3))).astype(int):
         size, covered = (height, width), np.zeros((height, width), int)
-        for tile in tiles.grid(size, tiles.cheapest_counts(size, side**2, 9), 9):
+        for tile in tiles.cheapest_grid(size, side**2, 9):
             tiles.cut(covered, tile.core)[:] += 1
             assert np.prod(tile.seen[1] - tile.seen[0]) <= side**2
             assert (tile.seen[0] <= np.maximum(tile.core[0] - 9, 0)).all()
