@@ -121,8 +121,8 @@ def _jpeg(stream: IO[bytes]) -> Header:
         try:
             simplejpeg.decode_jpeg(_bare_jpeg(stream.read()), colours, min_height=1, min_width=1, strict=True)
         except ValueError as error:
-            if re.search("Corrupt|Premature|Inconsistent", str(error)):  # Not just a kind that it lacks.
-                raise
+            if not re.search("subsampl|color|arithmetic|precision", str(error), re.I):  # Kinds that it lacks.
+                raise ValueError("some of its data is missing or garbled") from None
         return picture
 
     return dataclasses.replace(header, load=load)

@@ -30,6 +30,7 @@ def _exported(weights: file.Weights, suffix: str) -> bytes:
     with convolution.plain_only():
         if suffix == ".stablehlo":
             errors.import_extra("flatbuffers", "stablehlo", "StableHLO files")
+            jax.config.update("jax_traceback_in_locations_limit", 0)  # Equal weights should be equal files.
             return bytes(
                 jax.export.export(jax.jit(enlarge), platforms=("cpu", "cuda", "tpu"))(lr).serialize()
             )

@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 import pytest
 from helpers import difference, photo
-from PIL import Image, ImageCms, ImageOps, PngImagePlugin
+from PIL import Image, ImageCms, ImageOps, ImageSequence, PngImagePlugin
 
 import drn_jax
 from drn_jax.imaging import files, resize
@@ -154,3 +154,59 @@ def test_real_files_come_out_as_pillow_sees_them(shared):
             assert difference(ours.rgb()[shown], np.asarray(theirs.convert("RGBA"))[shown][..., :3]) <= 2, (
                 path
             )
+
+
+@pytest.mark.parametrize("format", ["png", "jpg", "tif", "webp"])
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif"])
+def test_print_size_and_date_are_kept_and_the_location_is_not(cli, repeater, tmp_path, name, format):
+    exif = Image.Exif()
+    exif[0x8769] = {0x9003: "1999:12:31 23:59:58", 0x9011: "+02:00"}
+    exif[0x8825] = {27: b"Secret place"}
+    Image.fromarray(photo(8, 8)).save(source := tmp_path / name, exif=exif.tobytes(), dpi=(300, 150))
+    cli("upscale", source, f"--format={format}")
+    result = Image.open(path := tmp_path / f"a_x4.{format}")
+    tags = result.getexif()
+    dpi = result.info["dpi"] if format == "png" else (float(tags[282]), float(tags[283]))
+    assert dpi == pytest.approx((1200, 600), abs=0.1)
+    xmp = result.info.get("XML:com.adobe.xmp") or result.info["xmp"].decode()
+    assert 'DateTimeOriginal="1999-12-31T23:59:58+02:00"' in xmp
+    assert format == "tif" or result.getexif().get_ifd(0x8769)[0x9003] == "1999:12:31 23:59:58"
+    assert b"Secret place" in source.read_bytes() and b"Secret place" not in path.read_bytes()
+    assert not result.getexif().get_ifd(0x8825)
+
+
+@pytest.mark.parametrize("name", ["in.png", "in.jpg", "in.tif"])
+def test_no_resolution_is_made_up(upscale, repeater, name):
+    assert "dpi" not in upscale(Image.fromarray(photo(8, 8)), name).info
+
+
+def test_floats_stay_floats(cli, tmp_path):
+    Image.fromarray(pixels := photo(16, 16)[..., 1] * np.float32(4) - 100).save(tmp_path / "a.tif")
+    cli("upscale", tmp_path / "a.tif", "--weights=x4", "--scale=2")
+    result = np.asarray(Image.open(tmp_path / "a_x2.tif"))
+    assert (
+        result.dtype == np.float32 and np.abs(result.reshape(16, 2, 16, 2).mean((1, 3)) - pixels).mean() < 8
+    )
+
+
+@pytest.mark.parametrize(("suffix", "format"), [("gif", "gif"), ("webp", "webp"), ("gif", "webp")])
+def test_animations_keep_their_times_and_transparency(cli, repeater, tmp_path, suffix, format):
+    frames = np.zeros((3, 12, 16, 4), np.uint8)
+    for i, frame in enumerate(frames):  # A square that leaves clear pixels behind it.
+        frame[2:8, 4 * i : 4 * i + 6] = (250, 80 * i, 0, 255)
+    first, *rest = map(Image.fromarray, frames)
+    options = {"duration": [30, 500, 120], "loop": 3, "disposal": 2, "lossless": True}
+    first.save(source := tmp_path / f"a.{suffix}", save_all=True, append_images=rest, **options)
+    command = ["upscale", source] + [f"--format={format}"] * (format != suffix)
+    cli(*command)
+    result = Image.open(tmp_path / f"a_x4.{format}")
+    assert result.n_frames == 3 and result.info["loop"] == (
+        3 if format == suffix else 4
+    )  # GIF counts repeats.
+    for wanted, duration, frame in zip(
+        frames, options["duration"], ImageSequence.Iterator(result), strict=True
+    ):
+        pixels = np.asarray(frame.convert("RGBA"))[2::4, 2::4]
+        assert difference(pixels * (pixels[..., 3:] > 0), wanted) <= 2 and frame.info["duration"] == duration
+    assert "Kept" in cli(*command).err
+    assert "cannot be written" in cli("upscale", source, f"--output={tmp_path / 'b.png'}", status=1).err

@@ -85,7 +85,7 @@ class _Encode:
         self._convert: Any = lambda frame: []
         end = [f"atrim=end={span.stop - span.start:f}"] if span.stop < math.inf else []
         steady = f"aresample=async=100:min_hard_comp={_SLIP}:first_pts=0"
-        self._steady, self._reached = ffmpeg.Filters(self._silence(0), steady, *end), 0
+        self._steady, self._due = ffmpeg.Filters(self._silence(0), steady, *end), 0
 
     def _silence(self, pts: int) -> Any:
         samples = np.zeros((1, 16 * self._layout.nb_channels), np.float32)
@@ -108,9 +108,10 @@ class _Encode:
 
     def __call__(self, packet: Any | None) -> Iterator[Any]:
         for frame in self._converted(packet):
+            frame.pts = self._due if frame.pts is None else frame.pts
             # The filter would make all of a long gap's silence at once.
-            marks = range(self._reached + _RATE, (frame.pts or 0) - _RATE, _RATE)
-            self._reached = max(self._reached, frame.pts or 0)
+            marks = range(max(self._due, 0) + _RATE, frame.pts - _RATE, _RATE)
+            self._due = frame.pts + frame.samples
             for one in itertools.chain(map(self._silence, marks), [frame]):
                 yield from self._encoded(self._steady(one))
         if packet is None:
