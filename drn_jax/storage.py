@@ -95,5 +95,5 @@ def workspace(target: pathlib.Path, key: str) -> Iterator[pathlib.Path]:
             finally:
                 tidy()
     finally:
-        if not any(root.glob("*/*")):
+        if not any(root.glob("*/")):
             shutil.rmtree(root, ignore_errors=True)

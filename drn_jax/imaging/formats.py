@@ -135,6 +135,8 @@ def _tiff(stream: IO[bytes]) -> Header:
         pages = [page.aspage() for page in file.pages]
         main = max(pages, key=lambda page: page.imagewidth * page.imagelength)
         exif = main.tags.valueof("ExifTag", {})
+        if main.is_reduced and main.subifds:
+            raise _UnknownKindError("a camera's raw data")
         if main.dtype is None or main.dtype.kind not in "buf" or main.dtype == np.uint64:
             raise _UnknownKindError(f"samples of {main.dtype}")
 
@@ -250,7 +252,7 @@ def explained(name: object) -> Iterator[None]:
         raise
     except (
         *(_UnknownKindError, pyvips.Error, Image.DecompressionBombError, struct.error),
-        *(ValueError, LookupError, ArithmeticError, EOFError, SyntaxError, RuntimeError, OSError),
+        *(ValueError, TypeError, LookupError, ArithmeticError, EOFError, SyntaxError, RuntimeError, OSError),
     ) as error:
         if getattr(error, "errno", None):  # The disk's fault, not the file's.
             raise

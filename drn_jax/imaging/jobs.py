@@ -13,8 +13,9 @@ import os
 import pathlib
 import re
 import shutil
+import stat
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from typing import NamedTuple
 
 from drn_jax import progress, storage
@@ -76,7 +77,8 @@ def _identity(path: pathlib.Path) -> tuple[int, int] | None:
     return (path.stat().st_dev, path.stat().st_ino) if os.path.exists(path) else None
 
 
-def _check_source(source: pathlib.Path) -> None:
+def _check_paths(job: Job, inputs: Set[object]) -> None:
+    source, target = job.source, job.target
     if not source.exists():
         raise UserError(f"There is no file {source}. Check the name.")
     if source.is_dir():
@@ -84,6 +86,11 @@ def _check_source(source: pathlib.Path) -> None:
         raise UserError(f"{source} holds no pictures. Name a folder of {', '.join(files.WRITABLE)} files.")
     if not source.is_file():
         raise UserError(f"{source} is a pipe or a device. Save what it gives as a file.")
+    if _identity(target) in inputs:
+        raise UserError(f"{target} is an input, and is never overwritten. Name another --output.")
+    with contextlib.suppress(FileNotFoundError):  # Any other error, as for too long a name, would come last.
+        if stat.S_ISDIR(target.stat().st_mode):
+            raise UserError(f"{target} is a folder. Move it, or name another --output.")
 
 
 def _is_done(job: Job, stamp: Stamp, overwrite: bool) -> bool:
@@ -152,9 +159,7 @@ def run(
     failed = []
     for job in progress.bar(jobs, "Files", "file", delay=1, disable=len(jobs) == 1):
         try:
-            _check_source(job.source)
-            if _identity(job.target) in inputs:
-                raise UserError(f"{job.target} is an input, and is never overwritten. Name another --output.")
+            _check_paths(job, inputs)
             recipe = json.dumps([job.target.suffix.lower(), settings(job)], sort_keys=True).encode()
             stamp = Stamp(command, _digest(job.source), hashlib.sha256(recipe).hexdigest()[:16])
             (written if _do(job, stamp, work, overwrite, redo) else kept).append(job.target)
@@ -169,7 +174,7 @@ def run(
                 raise UserError(_explained(error, job)) from error
             _log.error("%s", _explained(error, job))
             failed.append(str(job.source))
-    if overwrite and jobs[1:] and os.path.exists(marker):
+    if jobs[1:] and os.path.exists(marker):
         marker.unlink()
     if kept:
         _log.info("Kept %s, already made from the same input and settings.", _some(kept))

@@ -101,7 +101,7 @@ def plan(inputs: Sequence[str], output: str | None, naming: Naming) -> list[Job]
         if not os.path.isdir(source):
             name = source.stem + ("" if out else naming.tag) + naming.writes(source)[0]
             jobs.append(Job(source, (out or source.parent) / name))
-        elif not (out and sources[1:] and source.resolve() == out.resolve()):  # As in `* --output=large`.
+        else:
             whole = pathlib.Path(os.path.abspath(source))
             beside = whole.parent / f"{whole.name}{naming.tag}"
             jobs += _folder(source, beside if not out else out / whole.name if sources[1:] else out, naming)

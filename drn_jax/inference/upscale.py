@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+import os
 import pathlib
 from collections.abc import Sequence
 
@@ -58,11 +59,13 @@ class Options:
 
 def _suffixes(source: pathlib.Path, wanted: str | None) -> list[str]:
     """Those that the result may have. The first is the one wanted, or else one that loses nothing."""
-    suffix, header = source.suffix.lower(), None
-    if not video.is_video(source) and source.is_file():
+    suffix, header, is_video = source.suffix.lower(), None, video.is_video(source)
+    if not is_video and os.path.isfile(source):
         with contextlib.suppress(Exception):  # Its turn will come to fail.
             header = files.header(source)
-    if video.is_video(source) or not (header or suffix in outputs.PICTURES):
+        with contextlib.suppress(Exception):
+            is_video = not header and suffix not in outputs.PICTURES and video.holds_video(source)
+    if is_video:
         known, usual = video.WRITABLE, suffix if suffix in (".mkv", ".mov") else ".mp4"
     elif header and header.animated:
         known, usual = animations.SUFFIXES, ".gif" if suffix == ".gif" else ".webp"
@@ -147,7 +150,7 @@ def upscale(
     suffixes = functools.partial(_suffixes, wanted=wanted)
     naming = outputs.Naming(outputs.PICTURES + video.SUFFIXES, suffixes, f"_x{options.scale:g}")
     planned = outputs.plan(inputs, output, naming)
-    if given := {files.kind(job.target.suffix) for job in planned if job.source.is_file()}:
+    if given := {files.kind(job.target.suffix) for job in planned if os.path.isfile(job.source)}:
         if wanted and files.kind(wanted) not in given:
             raise UserError(
                 f"--format={format} fits none of the outputs ({', '.join(sorted(given))}). Leave it out."

@@ -6,7 +6,7 @@ them. Writing: `pieces` keeps the new frames as they come, and `writer` joins th
 """
 
 from drn_jax.imaging.video.colours import interpolation
-from drn_jax.imaging.video.ffmpeg import SUFFIXES, WRITABLE, is_video, notes
+from drn_jax.imaging.video.ffmpeg import SUFFIXES, WRITABLE, holds_video, is_video, notes
 from drn_jax.imaging.video.reader import Reader
 
-__all__ = ["SUFFIXES", "WRITABLE", "Reader", "interpolation", "is_video", "notes"]
+__all__ = ["SUFFIXES", "WRITABLE", "Reader", "holds_video", "interpolation", "is_video", "notes"]

@@ -10,7 +10,7 @@ from typing import Any
 
 from drn_jax.imaging.video import ffmpeg
 from drn_jax.imaging.video.colours import Colours
-from drn_jax.imaging.video.survey import Look, Survey
+from drn_jax.imaging.video.survey import Key, Look, Survey
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +60,10 @@ class Decoder:
         self._packets = (
             one for one in self._survey.packets(container) if one[1].stream_index == self._survey.index
         )
+
+    def has_passed(self, key: Key) -> bool:
+        """Whether starting there would mean going through the file again."""
+        return self._container is not None and key.number < self._next
 
     def frames(self, start: float, lead: float = 0) -> Iterator[Frame]:
         """From a key frame at least `lead` seconds before `start`. A call ends the one before it."""

@@ -20,6 +20,7 @@ SUFFIXES = (
     *(".y4m", ".ivf", ".m1v", ".m2v", ".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"),
 )
 STAMP_TAG = "handler_name"  # Of the video stream: the one free text that all four containers have.
+_NOT_VIDEO = ("tty", "image2", "concat", "hls", "dash")  # Text, single pictures and lists of other files.
 _MOST_FAILURES = 100  # In a row, after which the rest of a file counts as unreadable.
 
 
@@ -60,6 +61,21 @@ def notes(path: pathlib.Path) -> str:
 
 def is_cover(stream: Any) -> bool:
     return bool(stream.disposition & pyav().stream.Disposition.attached_pic)
+
+
+def main_stream(container: Any) -> Any | None:
+    moving = [one for one in container.streams.video if one.codec_context and not is_cover(one)]
+    if not moving or container.format.name in _NOT_VIDEO or container.format.name.endswith("_pipe"):
+        return None
+    best = container.streams.best("video")
+    return best if best in moving else moving[0]
+
+
+def holds_video(path: pathlib.Path) -> bool:
+    """By its contents, for a file whose suffix says nothing."""
+    with contextlib.suppress(pyav().FFmpegError), open_input(path) as container:
+        return main_stream(container) is not None
+    return False
 
 
 def demux(container: Any) -> Iterator[Any | None]:

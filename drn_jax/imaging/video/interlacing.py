@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -32,10 +33,10 @@ def _is_combed(before: Any, frame: Any) -> bool:
     return 4 * zigzag(new) >= min(zigzag(np.where(is_odd, old, new)), zigzag(np.where(is_odd, new, old)))
 
 
-def _votes(frames: Iterable[Frame]) -> Iterator[str]:
-    """What FFmpeg's `idet` makes of each frame: tff, bff, progressive or undetermined."""
+def _votes(frames: Iterable[Frame], look: Look) -> Iterator[str]:
+    """What FFmpeg's `idet` makes of each frame of that section: tff, bff, progressive or undetermined."""
     idet, before = None, None
-    for frame in frames:
+    for frame in itertools.takewhile(lambda frame: frame.look == look, frames):
         if frame.decoded.interlaced_frame:
             yield "flagged"
             continue
@@ -53,17 +54,15 @@ def field_orders(decoder: Decoder, keys: list[Key], start: float, forced: bool) 
     A section is judged as a whole, since a verdict for each frame would make the picture flicker.
     """
     votes: dict[Look, collections.Counter] = collections.defaultdict(collections.Counter)
+    frames: Iterator[Frame] = iter(())
     for look, group in itertools.groupby(keys, lambda key: key.look):
-        if min(look.size) < _SMALLEST:
-            continue
         places = list(group)
-        places, reached = places[:: -(-len(places) // _PLACES)], -1.0
-        for key in places:
-            if key.time > reached:
-                frames = (one for one in decoder.frames(key.time + 1e-4) if one.time >= max(key.time, start))
-                window = list(itertools.islice(frames, _FRAMES // len(places)))
-                votes[look].update(_votes(one for one in window if one.look == look))
-                reached = float(window[-1].time) if window else reached
+        places = places[:: math.ceil(len(places) / _PLACES)]
+        for key in places if min(look.size) >= _SMALLEST else []:
+            if not decoder.has_passed(key):
+                frames = decoder.frames(key.time + 1e-4)
+            due = (frame for frame in frames if frame.time + 1e-4 >= max(key.time, start))
+            votes[look].update(_votes(itertools.islice(due, _FRAMES // len(places)), look))
     orders = {}
     for look, count in votes.items():
         order, other = sorted(_ORDERS, key=lambda name: -count[name])

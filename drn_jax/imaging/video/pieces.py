@@ -81,11 +81,12 @@ class Pieces:
 
     def recall(self, frame: Frame) -> Any | None:
         """The image that an earlier run made of this frame."""
-        if not (planes := _load(self._raw(frame))):
+        if not (raw := _load(self._raw(frame))):
             return None
         image = ffmpeg.pyav().VideoFrame(*self._encoding.size[::-1], self._encoding.pixel_format)
-        for plane, kept in zip(_planes(image), planes.values(), strict=True):
-            plane[:] = kept
+        data = raw["data"]
+        for plane in _planes(image):
+            plane[:], data = data[: plane.size].reshape(plane.shape), data[plane.size :]
         return image
 
     def add(self, frame: Frame, new: Any) -> None:
@@ -93,7 +94,7 @@ class Pieces:
         image, time_base = new, self._encoding.time_base
         if isinstance(new, np.ndarray):
             image = self._encoding.image(new, frame.look.aspect)
-            np.savez(self._raw(frame), *_planes(image))
+            np.savez(self._raw(frame), data=np.concatenate(_planes(image), axis=None))
         self._stamp = max(self._stamp + 1, round((frame.time - self._start) / time_base))
         image.pts, image.time_base = self._stamp, time_base
         self._durations[self._stamp], self._time = max(1, round(frame.duration / time_base)), frame.time

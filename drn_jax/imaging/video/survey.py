@@ -16,7 +16,6 @@ from drn_jax.imaging.video.colours import Colours
 
 LEAD = 1  # Seconds that are decoded before the first frame wanted, for the filters to settle.
 _KEY_SPACING = 25  # Packets between the key frames that are looked at, where every frame is one.
-_NOT_VIDEO = ("tty", "image2", "concat", "hls", "dash")  # Text, single pictures and lists of other files.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +44,8 @@ class Survey:
         self.missing = ""  # Says so if a part of the file is.
         self._end, self._position = 0.0, 0  # The furthest time and byte seen.
         with ffmpeg.open_input(path) as container:
-            stream = self._main_stream(container)
+            if not (stream := ffmpeg.main_stream(container)):
+                raise UserError(f"{path} holds no video that can be read. Name a video or a picture.")
             self.index: int = stream.index
             self.time_base = ffmpeg.fraction(stream.time_base)
             average = ffmpeg.fraction(stream.average_rate, 25)
@@ -64,21 +64,16 @@ class Survey:
         if self._jumps and abs(first - self.origin) > 10:
             self.origin = first
         self.length = self.clock.end - self.origin
-        self.keys = [
-            Key(
-                number,
-                time + self.clock.offset(self.index, number) - self.origin,
-                dataclasses.replace(look, stretch=self.clock.stretch(number)),
-            )
-            for number, time, look in keys
-        ]
+        self.keys = list(self._repaired(keys))
 
-    def _main_stream(self, container: Any) -> Any:
-        moving = [one for one in container.streams.video if one.codec_context and not ffmpeg.is_cover(one)]
-        if not moving or container.format.name in _NOT_VIDEO or container.format.name.endswith("_pipe"):
-            raise UserError(f"{self.path} holds no video that can be read. Name a video or a picture.")
-        best = container.streams.best("video")
-        return best if best in moving else moving[0]
+    def _repaired(self, keys: list[Key]) -> Iterator[Key]:
+        """On the repaired clock, and without any whose time is out of line."""
+        times = [key.time + self.clock.offset(self.index, key.number) - self.origin for key in keys]
+        last = -math.inf
+        for key, time, following in zip(keys, times, [*times[1:], math.inf], strict=False):
+            if last < time and not last < following < time:
+                look, last = dataclasses.replace(key.look, stretch=self.clock.stretch(key.number)), time
+                yield Key(key.number, time, look)
 
     def _numbered(self, container: Any) -> Iterator[tuple[int, Any | None]]:
         """Each packet with its number in its stream. Those of a bare stream are given times."""
@@ -164,13 +159,13 @@ def shift(packet: Any, ticks: int) -> None:
 
 def _key(stream: Any, number: int, packet: Any, usual_aspect: Fraction) -> Key | None:
     """None unless the packet gives a frame on its own."""
-    codec, time = stream.codec_context, packet.dts if packet.pts is None else packet.pts
+    codec, times = stream.codec_context, {packet.pts, packet.dts} - {None}
     frames = [frame for one in (packet, None) for frame in ffmpeg.decode(codec, one) or []]
     codec.flush_buffers()
-    if not frames or frames[0].is_corrupt or time is None:
+    if not frames or frames[0].is_corrupt or not times:
         return None
     aspect = ffmpeg.fraction(codec.sample_aspect_ratio)
     if aspect == usual_aspect:  # Then the container has the last word.
         aspect = ffmpeg.fraction(stream.sample_aspect_ratio)
     look = Look((frames[0].height, frames[0].width), aspect, Colours.of(frames[0]))
-    return Key(number, time * float(packet.time_base), look)
+    return Key(number, max(times) * float(packet.time_base), look)
