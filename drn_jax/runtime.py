@@ -57,11 +57,26 @@ def device_memory() -> int:
     return host_memory() // jax.local_device_count()
 
 
+def _compilations() -> str:
+    return os.fspath(storage.cache_root() / "xla")
+
+
 def cache_compilations() -> None:
     """Keeps compiled programs on disk, unless the caller has already told JAX where to."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", os.fspath(storage.cache_root() / "xla"))
+        jax.config.update("jax_compilation_cache_dir", _compilations())
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def compile_alike_on_all_hosts() -> None:
+    """Turns our compilation cache off for several GPU hosts. Call it before anything is compiled.
+
+    Only JAX's first process writes to it, so on separate disks that one would skip compiling while
+    the others wait for its share of the autotuning. A cache that the user names is taken to be shared.
+    """
+    ours = jax.config.values["jax_compilation_cache_dir"] in (None, _compilations())
+    if ours and jax.process_count() > 1 and jax.default_backend() == "gpu":
+        jax.config.update("jax_enable_compilation_cache", False)
 
 
 def keep_freed_memory() -> None:

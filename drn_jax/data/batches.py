@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from drn_jax.data.cache import Level
-from drn_jax.imaging import degradations, resize
+from drn_jax.imaging import degradations, depth, resize
 
 
 class Batch(NamedTuple):
-    pyramid: tuple[Any, ...]  # The targets t₀ … tₙ as uint8 [N, H, W, 3]; t₀ is the input.
+    # The targets t₀ … tₙ as [N, H, W, C] on the 0-255 scale; t₀ is the input. They are uint8, or
+    # float32 if any picture is deeper.
+    pyramid: tuple[Any, ...]
     paired: Any  # bool [N]. Where it is False, only t₀ means anything.
 
 
@@ -24,8 +26,14 @@ def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
 def _copy_turned(out: np.ndarray, crop: np.ndarray, way: int) -> None:
     """`out[:] = turn(crop, way)`. Unless rows stay whole, NumPy is fastest on a channel at a time."""
     turned = resize.turn(crop, way)
-    for channels in [slice(None)] if way < 2 else range(3):
+    for channels in [slice(None)] if way < 2 else range(out.shape[2]):
         out[..., channels] = turned[..., channels]
+
+
+def _cut(level: Level, top: int, left: int, bottom: int, right: int) -> np.ndarray:
+    """On the 0-255 scale."""
+    crop = level.cut(top, left, bottom, right)
+    return crop if level.dtype == "uint8" else depth.to_levels(crop, level.white)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,8 +44,8 @@ class Batches:
     seed: int
     size: int  # Of the global batch.
     crop: int  # The side of an HR crop.
-    degrade: degradations.Degrade | None = None  # Makes t₀ afresh for each crop.
-    unpaired: Sequence[np.ndarray] = ()  # LR pictures.
+    degrade: degradations.Degrade | None = None  # Makes t₀ afresh for each crop, but of the user's own pairs.
+    unpaired: Sequence[np.ndarray] = ()  # LR pictures, on the 0-255 scale.
     unpaired_count: int = 0
     candidates: int = 1  # Each paired crop is the most detailed of so many.
 
@@ -45,10 +53,33 @@ class Batches:
     def sides(self) -> list[int]:
         return [self.crop >> i for i in reversed(range(len(self.pyramids[0])))]
 
-    def __call__(self, step: int, places: range | None = None) -> Batch:
-        """The batch of `step`, or only the examples at `places` in it."""
+    @functools.cached_property
+    def dtype(self) -> np.dtype:
+        types = {levels[0].dtype for levels in self.pyramids} | {lr.dtype.name for lr in self.unpaired}
+        return np.dtype(np.uint8 if types == {"uint8"} else np.float32)
+
+    @property
+    def channels(self) -> int:
+        return self.pyramids[0][0].shape[2]
+
+    @property
+    def example_bytes(self) -> int:
+        return sum(side**2 for side in self.sides) * self.channels * self.dtype.itemsize
+
+    def within(self, memory: np.ndarray, places: Sequence[int]) -> Batch:
+        """The batch of these places whose pixels are the bytes at the start of `memory`."""
+        shapes = [(len(places), side, side, self.channels) for side in self.sides]
+        parts = np.split(memory.view(self.dtype), np.cumsum(np.prod(shapes, axis=1)))
+        pyramid = tuple(part.reshape(shape) for part, shape in zip(parts, shapes, strict=False))
+        return Batch(pyramid, np.array(places) >= self.unpaired_count)
+
+    def __call__(
+        self, step: int, places: Sequence[int] | None = None, memory: np.ndarray | None = None
+    ) -> Batch:
+        """The batch of `step`, or only the examples at `places` in it. It is cut into `memory`, if given."""
         places = range(self.size) if places is None else places
-        pyramid = tuple(np.empty((len(places), side, side, 3), np.uint8) for side in self.sides)
+        memory = np.empty(len(places) * self.example_bytes, np.uint8) if memory is None else memory
+        pyramid, paired = self.within(memory, places)
         for i, place in enumerate(places):
             rng = np.random.default_rng([self.seed, 1, step, place])
             if place < self.unpaired_count:
@@ -60,19 +91,20 @@ class Batches:
                 epoch, position = divmod(index, len(self.pyramids))
                 picture = _epoch_order(self.seed, epoch, len(self.pyramids))[position]
                 self._cut_paired([level[i] for level in pyramid], self.pyramids[picture], rng)
-        return Batch(pyramid, np.array(places) >= self.unpaired_count)
+        return Batch(pyramid, paired)
 
     def _cut_unpaired(self, out: np.ndarray, rng: np.random.Generator) -> None:
         """Not turned: that would turn the blur that the picture carries."""
         lr, side = self.unpaired[int(rng.integers(len(self.unpaired)))], len(out)
         top, left = rng.integers(np.array(lr.shape[:2]) - side + 1)
-        out[:] = lr[top : top + side, left : left + side]
+        out[:] = resize.with_channels(lr[top : top + side, left : left + side], self.channels)
 
     def _corner(self, level: Level, side: int, rng: np.random.Generator) -> np.ndarray:
         corners = rng.integers(np.array(level.shape[:2]) - side + 1, size=(self.candidates, 2))
         if len(corners) == 1:
             return corners[0]
-        crops = np.array([level.cut(y, x, y + side, x + side)[..., 1] for y, x in corners.tolist()], np.int16)
+        green = [level.cut(y, x, y + side, x + side)[..., level.shape[2] // 2] for y, x in corners.tolist()]
+        crops = np.array(green, np.int16 if level.dtype == "uint8" else np.float32)
         detail = sum(np.abs(np.diff(crops, axis=axis)).sum(axis=(1, 2)) for axis in (1, 2))
         return corners[np.argmax(detail)]
 
@@ -81,13 +113,13 @@ class Batches:
         top, left = self._corner(levels[0], side, rng).tolist()
         way = int(rng.integers(8))
         for i, (out, level) in enumerate(zip(outs, levels, strict=True)):
-            _copy_turned(out, level.cut(top << i, left << i, (top + side) << i, (left + side) << i), way)
-        if self.degrade:
+            _copy_turned(out, _cut(level, top << i, left << i, (top + side) << i, (left + side) << i), way)
+        if self.degrade and not levels[0].own:
             # Turned first and degraded after, with its surroundings, so the blur keeps its direction.
             margin = degradations.RADIUS
             start = (np.array([top, left]) - margin) * scale
             stop = start + (side + 2 * margin) * scale
-            hr = levels[-1].cut(*np.maximum(start, 0), *np.minimum(stop, levels[-1].shape[:2]))
+            hr = _cut(levels[-1], *np.maximum(start, 0), *np.minimum(stop, levels[-1].shape[:2]))
             beyond = zip(np.maximum(-start, 0), np.maximum(stop - levels[-1].shape[:2], 0), strict=True)
             hr = np.pad(hr, (*beyond, (0, 0)), mode="symmetric")
             around = np.empty_like(hr)

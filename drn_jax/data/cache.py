@@ -1,20 +1,27 @@
-"""Decodes each picture once, into raw files on local disk that crops are read from."""
+"""Decodes each picture once, into raw files on local disk that crops are read from.
 
-import concurrent.futures
+A picture has a folder. Each size of it is a file named by its digest, and a record lists the files
+of one pyramid, with the stamps that they and their sources had. It serves while all of those hold.
+"""
+
+import contextlib
 import dataclasses
 import functools
 import hashlib
+import json
 import math
 import os
 import pathlib
 import shutil
 from collections.abc import Sequence
+from typing import Any
 
 import filelock
 import numpy as np
 
-from drn_jax import progress, storage
-from drn_jax.data.sources import Entry
+from drn_jax import storage
+from drn_jax.data import entries, pairs
+from drn_jax.data.entries import Entry
 from drn_jax.errors import UserError
 from drn_jax.imaging import resize
 
@@ -23,96 +30,149 @@ STRIP = 192  # Columns.
 
 @dataclasses.dataclass(frozen=True)
 class Level:
-    """One size of one picture: bare uint8 RGB, in upright strips one after another.
+    """One size of one picture: its bare pixels, in upright strips one after another.
 
     A crop is then a few short reads, however wide the picture is. Reading costs less than the page
     faults of a mapping, and memory does not grow with the pictures seen.
     """
 
     path: pathlib.Path
-    shape: tuple[int, int, int]
+    shape: tuple[int, ...]
+    dtype: str = "uint8"
+    white: float = 255  # The same for a whole pyramid.
+    own: bool = False  # It is the user's own LR picture.
 
-    def is_ready(self) -> bool:
-        return self.path.exists() and self.path.stat().st_size == math.prod(self.shape)
+    @property
+    def digest(self) -> str:
+        return self.path.name
 
-    def write(self, pixels: np.ndarray) -> None:
-        strips = np.hsplit(pixels, range(STRIP, self.shape[1], STRIP))
-        storage.write(self.path, b"".join(strip.tobytes() for strip in strips))
+    @classmethod
+    def write(
+        cls, folder: pathlib.Path, pixels: np.ndarray, white: float = 255, own: bool = False
+    ) -> "Level":
+        """A file that is right already stays as it is, since other pyramids may share it."""
+        data = b"".join(strip.tobytes() for strip in np.hsplit(pixels, range(STRIP, pixels.shape[1], STRIP)))
+        path = folder / hashlib.sha256(data).hexdigest()[:24]
+        if not (path.exists() and path.read_bytes() == data):
+            storage.write(path, data)
+        return cls(path, pixels.shape, pixels.dtype.name, white, own)
 
     def cut(self, top: int, left: int, bottom: int, right: int) -> np.ndarray:
         """`pixels()[top:bottom, left:right]`, for a box inside the picture."""
-        (height, width, _), strips = self.shape, []
-        with open(self.path, "rb", buffering=0) as file:
-            for start in range(left // STRIP * STRIP, right, STRIP):
-                strip = np.empty((bottom - top, min(STRIP, width - start), 3), np.uint8)
-                file.seek(3 * (start * height + top * strip.shape[1]))
-                if file.readinto(strip.data) != strip.size:
-                    raise UserError(f"{self.path} was cut short during the run. Run the same command again.")
-                strips.append(strip[:, max(left - start, 0) : right - start])
+        (height, width, channels), strips = self.shape, []
+        try:
+            with open(self.path, "rb", buffering=0) as file:
+                for start in range(left // STRIP * STRIP, right, STRIP):
+                    strip = np.empty((bottom - top, min(STRIP, width - start), channels), self.dtype)
+                    file.seek(strip.itemsize * channels * (start * height + top * strip.shape[1]))
+                    if file.readinto(strip.data) != strip.nbytes:
+                        raise EOFError
+                    strips.append(strip[:, max(left - start, 0) : right - start])
+        except (EOFError, FileNotFoundError):
+            raise UserError(
+                f"{self.path} was cut short or removed during the run. Run the same command again."
+            ) from None
         return np.concatenate(strips, axis=1)
 
     def pixels(self) -> np.ndarray:
         return self.cut(0, 0, *self.shape[:2])
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:24]
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:24]
 
 
-def _version(entry: Entry) -> str:
-    """Starts the names of files that are of this picture as it is now, and in today's layout."""
-    return _digest(f"{entry.version} in strips of {STRIP}")
+def _read(record: pathlib.Path, entry: Entry) -> dict[str, Any] | None:
+    """A record, if it is whole and is of this picture as it is now."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        found = json.loads(record.read_bytes())
+        if found.pop("check") == _digest(found) and found["version"] == entry.version:
+            return found
+    return None
 
 
-def _levels(entry: Entry, scale: int, root: pathlib.Path) -> list[Level]:
-    """Coarsest first. The HR level keeps its full size, so that all scales share it."""
-    folder, version = root / _digest(entry.place), _version(entry)
-    height, width = entry.size
-    levels = [Level(folder / f"{version}-hr", (height, width, 3))]
-    for factor in (2**i for i in range(1, scale.bit_length())):
-        lr = entry.shrunk.get(factor)
-        origin = _digest(lr.place + lr.version) if lr else "bicubic"
-        shape = (height // scale * scale // factor, width // scale * scale // factor, 3)
-        levels.insert(0, Level(folder / f"{version}-{factor}of{scale}-{origin}", shape))
-    return levels
+@dataclasses.dataclass(frozen=True)
+class _Cache:
+    root: pathlib.Path
+    scale: int
+    channels: int
+    eight_bits: bool
+
+    def _record(self, entry: Entry) -> pathlib.Path:
+        lr = [(factor, lr.place) for factor, lr in entry.shrunk.items()]
+        kind = STRIP, self.scale, self.channels, self.eight_bits, lr, entry.own_lr
+        return self.root / _digest(entry.place) / f"{_digest(kind)}.json"
+
+    def find(self, entry: Entry) -> list[Level] | None:
+        record = self._record(entry)
+        if not (found := _read(record, entry)) or found["lr"] != [lr.version for lr in entry.shrunk.values()]:
+            return None
+        levels = [
+            Level(record.with_name(name), tuple(shape), *rest) for name, shape, *rest in found["levels"]
+        ]
+        return levels if [entries.stamp(level.path) for level in levels] == found["stamps"] else None
+
+    def _decode(self, entry: Entry, folder: pathlib.Path) -> list[Level]:
+        """Coarsest first. The HR level keeps its full size, so that all scales share it."""
+        hr, given, white = pairs.read(entry, self.scale, self.channels, self.eight_bits)
+        whole, levels = resize.crop_to_multiple(hr, self.scale), [Level.write(folder, hr, white)]
+        for factor in (2**i for i in range(1, self.scale.bit_length())):
+            if factor not in given:
+                given[factor] = pairs.made(functools.partial(resize.shrink, factor=factor), whole, white)
+            levels.insert(0, Level.write(folder, given[factor], white, entry.own_lr and factor == self.scale))
+        return levels
+
+    def fill(self, entry: Entry) -> list[Level]:
+        record = self._record(entry)
+        record.parent.mkdir(exist_ok=True)
+        with filelock.FileLock(record.with_name("lock")):  # Hosts that share the disk decode it once.
+            if levels := self.find(entry):
+                return levels
+            levels = self._decode(entry, record.parent)
+            fields = {
+                "version": entry.version,
+                "lr": [lr.version for lr in entry.shrunk.values()],
+                "levels": [[x.digest, list(x.shape), x.dtype, x.white, x.own] for x in levels],
+                "stamps": [entries.stamp(level.path) for level in levels],
+            }
+            storage.write(record, json.dumps(fields | {"check": _digest(fields)}).encode())
+            _tidy(record.parent, entry)
+        return levels
 
 
-def _fill(entry: Entry, levels: list[Level]) -> None:
-    folder, scale = levels[0].path.parent, 2 ** (len(levels) - 1)
-    folder.mkdir(exist_ok=True)
-    with filelock.FileLock(folder / "lock"):  # Hosts that share the disk decode it once.
-        version = _version(entry)
-        for path in folder.iterdir():  # Older versions, and what a killed run left half written.
-            if path.name != "lock" and not path.name.startswith(version):
-                path.unlink()
-        for i, level in enumerate(reversed(levels)):
-            if level.is_ready():
-                continue
-            if i == 0:
-                pixels = entry.read().rgb()
-            elif lr := entry.shrunk.get(2**i):
-                pixels = lr.read().rgb()[: level.shape[0], : level.shape[1]]
-            else:
-                pixels = resize.shrink(resize.crop_to_multiple(levels[-1].pixels(), scale), 2**i)
-            level.write(pixels)
+def _tidy(folder: pathlib.Path, entry: Entry) -> None:
+    """Removes older versions, and what a killed run left half written."""
+    wanted = {"lock"}
+    for record in folder.glob("*.json"):
+        if found := _read(record, entry):
+            wanted |= {record.name, *(level[0] for level in found["levels"])}
+    for name in set(os.listdir(folder)) - wanted:
+        (folder / name).unlink()
 
 
-def pyramids(entries: Sequence[Entry], scale: int, folder: str = "") -> list[list[Level]]:
+def size(entry: Entry) -> tuple[int, int] | None:
+    """None for a file that cannot be read, which `pyramids` will name along with all others."""
+    with contextlib.suppress(UserError, OSError):
+        return entry.size
+    return None
+
+
+def pyramids(
+    pictures: Sequence[Entry], scale: int, folder: str = "", channels: int = 3, eight_bits: bool = False
+) -> list[list[Level]]:
     """Each entry's pyramid, after making those that the cache lacks."""
     if storage.is_remote(folder):
         raise UserError(f"--config.data.cache must be on a local disk, not {folder}.")
     root = pathlib.Path(folder).expanduser() if folder else storage.cache_root() / "pictures"
     root.mkdir(parents=True, exist_ok=True)
-    wanted = [_levels(entry, scale, root) for entry in entries]
-    lacking = [sum(math.prod(x.shape) for x in levels if not x.is_ready()) for levels in wanted]
-    if sum(lacking) > (free := shutil.disk_usage(root).free):
+    cache = _Cache(root, scale, channels, eight_bits)
+    found = entries.each(cache.find, pictures, "Checking")
+    # At least: pictures that are decoded again take their old room, and deep ones take more.
+    new = [entry for entry in pictures if not (root / _digest(entry.place)).exists()]
+    needed = sum(math.prod(size(entry) or (0,)) for entry in new) * channels * 4 / 3
+    if needed > (free := shutil.disk_usage(root).free):
         raise UserError(
-            f"The decoded pictures need {sum(lacking) / 1e9:.2f} GB in {root}, which has "
+            f"The decoded pictures need {needed / 1e9:.2f} GB in {root}, which has "
             f"{free / 1e9:.2f} GB free. Make room, or name another disk with --config.data.cache."
         )
-    jobs = [functools.partial(_fill, e, w) for e, w, n in zip(entries, wanted, lacking, strict=True) if n]
-    with concurrent.futures.ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
-        done = pool.map(lambda job: job(), jobs)
-        for _ in progress.bar(done, "Decoding", "picture", total=len(jobs), delay=1):
-            pass
-    return wanted
+    return entries.each(lambda i: found[i] or cache.fill(pictures[i]), range(len(pictures)), "Decoding")

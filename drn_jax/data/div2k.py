@@ -2,27 +2,23 @@
 
 import io
 import logging
+import pathlib
 import shutil
-import urllib.request
 import zipfile
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import requests
 import tensorflow_datasets as tfds
 from etils import epath
 
-from drn_jax import storage
+from drn_jax.data import download, staging
+from drn_jax.data.download import Archive
 from drn_jax.errors import UserError
 from drn_jax.imaging import files
 
-
-class Archive(NamedTuple):
-    url: str
-    size: int
-    sha256: str
-
-
+_log = logging.getLogger(__name__)
 _HOME = "https://data.vision.ee.ethz.ch/cvl/DIV2K/"
 ARCHIVES = {
     "train": Archive(
@@ -36,8 +32,39 @@ ARCHIVES = {
         "20dd31fd84d777bc1cf5d6b7654a3f569c0aec74458ae094122ad1d0489900fc",
     ),
 }
-_PATIENCE = 5  # Seconds for the server to answer. TFDS by itself would wait without end.
-_COPIES = 3  # On disk at once: the zip, TFDS's shuffle buckets and its records.
+_PLACES = ("*.zip", "downloads/*.zip", "downloads/*/*.zip")  # Below a TFDS folder.
+_COPIES = 2  # On disk beside the zip: TFDS's shuffle buckets and its records.
+
+
+def _check_room(folder: pathlib.Path, needed: int) -> None:
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise UserError(
+            f"DIV2K needs {needed / 1e9:.1f} GB in {folder}, which has {free / 1e9:.1f} GB free. Make room, "
+            "or name another disk with --config.data.tfds_dir; for a bucket, with $DRN_JAX_CACHE."
+        )
+
+
+def _zip(archive: Archive, home: epath.Path, folder: pathlib.Path) -> epath.Path:
+    """The archive, under any name, from the TFDS folder `home` or the local `folder`, or else fetched."""
+    _check_room(folder, _COPIES * archive.size)
+    for root in dict.fromkeys([epath.Path(folder.parent), home]):
+        for path in (path for pattern in _PLACES for path in root.glob(pattern)):
+            if archive.is_at(path):
+                _log.info("Preparing DIV2K from %s.", path)
+                return path
+    if (path := folder / archive.name).exists():
+        raise UserError(f"{path} is damaged, or is not the file at {archive.url}. Remove it, or replace it.")
+    _log.info("%s (DIV2K; for academic research) is a download of %.1f GB.", path, archive.size / 1e9)
+    _check_room(folder, (_COPIES + 1) * archive.size - download.fetched(path))
+    try:
+        download.fetch(archive, path)
+    except requests.RequestException as error:
+        raise UserError(
+            f"DIV2K could not be fetched from {archive.url} ({str(error).splitlines()[0]}). Run the same "
+            f"command to go on, or put that file in {folder}. Or train on your own pictures with "
+            "--config.data.train=FOLDER, or try --config=configs/demo.py, which needs no download."
+        ) from None
+    return epath.Path(path)
 
 
 class Div2kHr(tfds.core.GeneratorBasedBuilder):
@@ -45,6 +72,11 @@ class Div2kHr(tfds.core.GeneratorBasedBuilder):
 
     VERSION = tfds.core.Version("1.0.0")
     BUILDER_CONFIGS = [tfds.core.BuilderConfig(name=name) for name in ARCHIVES]
+
+    def __init__(self, home: epath.Path | None = None, **options: Any) -> None:
+        """`home` is the TFDS folder that the set will be published in."""
+        super().__init__(**options)
+        self._home = home or epath.Path(self.data_dir_root)
 
     def _info(self) -> tfds.core.DatasetInfo:
         return tfds.core.DatasetInfo(
@@ -57,10 +89,9 @@ class Div2kHr(tfds.core.GeneratorBasedBuilder):
         )
 
     def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
-        url, size, sha256 = ARCHIVES[self.builder_config.name]
-        known = tfds.download.checksums.UrlInfo(tfds.core.utils.Size(size), sha256, url.rpartition("/")[2])
-        dl_manager._url_infos[url] = known  # TFDS has no public way but a file beside the source.
-        return {self.builder_config.name: self._generate_examples(dl_manager.download(url))}
+        split = self.builder_config.name
+        path = _zip(ARCHIVES[split], self._home, pathlib.Path(dl_manager.download_dir))
+        return {split: self._generate_examples(path)}
 
     def _generate_examples(self, path: epath.Path) -> Iterator[tuple[int, dict]]:
         self.info.metadata["pictures"] = []
@@ -73,35 +104,11 @@ class Div2kHr(tfds.core.GeneratorBasedBuilder):
                 yield key, {"name": name, "hr": data}
 
 
-def prepared(split: str, data_dir: str | None) -> Div2kHr:
+def prepared(split: str, data_dir: str | None) -> tfds.core.DatasetBuilder:
     """Downloads and prepares it if that has not been done."""
     if split not in ARCHIVES:
         raise UserError(f"DIV2K has no split {split!r}. Name tfds:div2k or tfds:div2k:validation.")
-    builder = Div2kHr(config=split, data_dir=data_dir, file_format="array_record")
-    if builder.is_prepared():
-        return builder
-    url, size, _ = ARCHIVES[split]
-    home = epath.Path(builder.data_dir_root)
-    needed = f"{_COPIES * size / 1e9:.1f} GB in {home}"
-    logging.getLogger(__name__).info(
-        "DIV2K (%s; for academic research) is a download of %.1f GB, and needs %s.", split, size / 1e9, needed
+    home = epath.Path(data_dir or tfds.core.constants.get_default_data_dir()).expanduser()
+    return staging.prepared(
+        lambda folder: Div2kHr(home, config=split, data_dir=folder, file_format="array_record"), data_dir
     )
-    try:
-        urllib.request.urlopen(url, timeout=_PATIENCE).close()
-        home.mkdir(parents=True, exist_ok=True)
-        if not storage.is_remote(home) and shutil.disk_usage(home).free < _COPIES * size:
-            raise UserError(
-                f"DIV2K needs {needed}. Make room, or name another disk with --config.data.tfds_dir."
-            )
-        builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
-    except (
-        OSError,
-        tfds.download.DownloadError,
-        tfds.download.download_manager.NonMatchingChecksumError,
-    ) as error:
-        raise UserError(
-            f"DIV2K could not be fetched from {url} ({str(error).splitlines()[0]}). "
-            "Train on your own pictures with --config.data.train=FOLDER, or try --config=configs/demo.py, "
-            "which needs no download."
-        ) from None
-    return builder

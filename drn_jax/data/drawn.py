@@ -8,6 +8,7 @@ import pathlib
 import PIL
 from PIL import Image, ImageFont
 
+from drn_jax.data.entries import Entry
 from drn_jax.errors import UserError
 from drn_jax.imaging import drawing
 
@@ -34,21 +35,15 @@ def _encoded(seed: int, fonts: list[bytes]) -> io.BytesIO:
     return png
 
 
-def pages(source: str) -> list[tuple]:
+def pages(source: str) -> list[Entry]:
     count, _, folder = source.partition(":")
     if not (count.isdecimal() and 0 < int(count) <= _MOST):
         raise UserError(f"drawn:{source} needs a count of pages up to {_MOST}, as in drawn:150:FONT_FOLDER.")
     fonts = _fonts(folder) if folder else []
     recipe = [pathlib.Path(drawing.__file__).read_bytes(), PIL.__version__.encode(), *fonts]
     version = hashlib.sha256(b"".join(recipe)).hexdigest()
+    size = drawing.SIDE, drawing.SIDE
     return [
-        (
-            f"drawn-{i}",
-            f"drawn:{folder}:{i}",
-            version,
-            functools.partial(_encoded, i, fonts),
-            {},
-            (drawing.SIDE,) * 2,
-        )
+        Entry(f"drawn-{i}", f"drawn:{folder}:{i}", version, functools.partial(_encoded, i, fonts), {}, size)
         for i in range(int(count))
     ]

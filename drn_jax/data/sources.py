@@ -1,21 +1,18 @@
 """Turns the names that users give into lists of pictures, without decoding any."""
 
-import dataclasses
-import functools
 import importlib.util
-import os
-import pathlib
-import re
-from collections.abc import Callable, Mapping
-from typing import IO
+import logging
+from typing import Literal
 
 from etils import epath
 
 from drn_jax import storage
-from drn_jax.data import drawn
+from drn_jax.data import drawn, entries, layouts, pairs
+from drn_jax.data.entries import Entry
 from drn_jax.errors import UserError
 from drn_jax.imaging import files
 
+_log = logging.getLogger(__name__)
 # Photos that are installed with scikit-image, which credits each in `skimage.data`.
 SAMPLES = {
     "samples:train": (
@@ -24,117 +21,104 @@ SAMPLES = {
     ),
     "samples:held_out": ("chelsea.png",),
 }
+# Which of a folder's LR folders are read. "own" leaves out the official layout's bicubic files, and
+# "0.2" reads the folder as that version did, for the runs that it began.
+Use = Literal["all", "own", "none", "0.2"]
+is_hr_folder = layouts.is_hr
 
 
-@dataclasses.dataclass(frozen=True)
-class Entry:
-    """One encoded picture."""
-
-    name: str  # Within its source, so the same wherever the source is kept.
-    place: str  # For messages, and its identity in the cache.
-    version: str  # Changes when its bytes do.
-    open: Callable[[], IO[bytes]]
-    shrunk: Mapping[int, "Entry"] = dataclasses.field(default_factory=dict)  # LR files, by factor.
-    known_size: tuple[int, int] | None = None
-
-    @functools.cached_property
-    def size(self) -> tuple[int, int]:
-        if self.known_size:
-            return self.known_size
-        with self.open() as stream:
-            return files.size(stream, self.place)
-
-    def read(self) -> files.Picture:
-        with self.open() as stream:
-            return files.decode(stream, self.place)
+def _matched(pictures: list[Entry], names: list[str], lr: epath.Path, factor: int, own: bool) -> list[Entry]:
+    pictures = pairs.match(pictures, names, lr, factor, own)
+    _log.info("Paired %d picture(s) with the ×%d LR files in %s.", len(pictures), factor, lr)
+    return pictures
 
 
-def from_file(path: epath.Path, name: str) -> Entry:
-    if storage.is_remote(path):
-        remote = path.stat()
-        place, version = os.fspath(path), f"{remote.length}-{remote.mtime}"
-    else:  # epath rounds times to seconds, which would miss a quick edit.
-        local = pathlib.Path(path).resolve()
-        stat = local.stat()
-        place, version = os.fspath(local), f"{stat.st_size}-{stat.st_mtime_ns}"
-    return Entry(name, place, version, lambda: path.open("rb"))  # type: ignore[arg-type, return-value]
+def _with_lr(pictures: list[Entry], part: layouts.Part, scale: int, use: Use, named: bool) -> list[Entry]:
+    """Adds the LR files from beside their HR folder. If that was `named` itself, only the official ones."""
+    names, used = [path.relative_to(part.home).as_posix() for path in part.pictures], []
+    if (official := layouts.official_lr(part.home)) and official in part.lr:
+        for factor in (n for n in range(2, scale + 1) if use in ("all", "0.2") and scale % n == 0):
+            if (lr := official / f"X{factor}").is_dir() and files.find(lr):
+                pictures, used = _matched(pictures, names, lr, factor, own=False), [official]
+    elif part.lr and use != "none" and not named:
+        lr = layouts.own_lr(part, scale)
+        pictures, used = _matched(pictures, names, lr, scale, own=True), [lr, lr.parent]
+    if unused := [lr.name for lr in part.lr if lr not in used]:
+        _log.info("Not using %s, beside %s.", " or ".join(unused), part.home)
+    return pictures
 
 
-def is_hr_folder(path: pathlib.PurePath) -> bool:
-    return re.fullmatch(r"(.+_)?HR", path.name) is not None
-
-
-def _hr_only(entries: list[epath.Path]) -> list[epath.Path]:
-    """In the official layout, what lies beside the HR folder is not HR."""
-    hr = [path for path in entries if is_hr_folder(path) and path.is_dir()]
-    if not hr:
-        return entries
-    if len(hr) > 1 and any(re.search("valid|test", path.name) for path in hr):
-        raise UserError(f"{hr[0].parent} holds {' and '.join(p.name for p in hr)}. Name one of them.")
-    return [path for path in entries if not re.search(r"(^|_)LR(_|$)", path.name)]
-
-
-def _with_lr_files(entry: Entry, path: epath.Path, listings: dict, scale: int) -> Entry:
-    """Adds the official layout's LR files: `X_LR_bicubic/X4/ax4.png` for `X_HR/a.png`."""
-    shrunk = {}
-    for factor in (factor for factor in (2, 4, 8) if factor <= scale):
-        folder = path.parent.parent / f"{path.parent.name[:-2]}LR_bicubic" / f"X{factor}"
-        if folder not in listings:
-            listings[folder] = {p.stem: p for p in files.find(folder)} if folder.is_dir() else {}
-        if listing := listings[folder]:
-            if not (lr := listing.get(f"{path.stem}x{factor}") or listing.get(path.stem)):
-                raise UserError(
-                    f"{path} has no {path.stem}x{factor}.png in {folder}. Add it, or remove that "
-                    "folder to have LR pictures made."
-                )
-            shrunk[factor] = from_file(lr, lr.name)
-    return dataclasses.replace(entry, shrunk=shrunk)
-
-
-def folder(name: epath.PathLike, scale: int = 1) -> list[Entry]:
-    """The pictures below a folder, with any LR files that it has up to `scale`."""
+def folder(name: epath.PathLike, scale: int = 1, use: Use = "all") -> list[Entry]:
+    """The pictures below a folder. With a `scale`, each has the LR files that the folder holds for it."""
     root = epath.Path(name).expanduser()
     if not root.is_dir():
         raise UserError(f"{name} is not a folder. Name a folder of pictures.")
-    entries = []
-    listings: dict = {}
-    for path in files.find(root, choose=_hr_only):
-        parts = path.relative_to(root).parts
-        entry = from_file(path, "/".join(parts[1:] if is_hr_folder(root / parts[0]) else parts))
-        entries.append(_with_lr_files(entry, path, listings, scale) if is_hr_folder(path.parent) else entry)
-    if not entries:
+    if scale > 1 and layouts.is_lr(root):
+        _log.warning("%s is named as a folder of LR pictures, but they are taken as HR.", root)
+
+    def entry(path: epath.Path) -> Entry:
+        first, *rest = path.relative_to(root).parts
+        return entries.from_file(
+            path, "/".join(rest if rest and layouts.is_hr(root / first) else [first, *rest])
+        )
+
+    found = []
+    for part in layouts.parts_as_in_0_2(root) if use == "0.2" else layouts.parts(root, pairing=scale > 1):
+        found += _with_lr(entries.each(entry, part.pictures, "Listing"), part, scale, use, part.home == root)
+    if not found:
         raise UserError(f"{name} holds no pictures. Name a folder of {', '.join(files.WRITABLE)} files.")
-    return entries
+    return found
 
 
-def _one(name: str, scale: int, tfds_dir: str) -> list[Entry]:
+def _one(name: str, scale: int, tfds_dir: str, use: Use) -> list[Entry]:
     if name in SAMPLES:
         package = importlib.util.find_spec("skimage")
         assert package and package.origin
-        return [from_file(epath.Path(package.origin).parent / "data" / n, n) for n in SAMPLES[name]]
+        return [entries.from_file(epath.Path(package.origin).parent / "data" / n, n) for n in SAMPLES[name]]
     if name.startswith("drawn:"):
-        return [Entry(*page) for page in drawn.pages(name.removeprefix("drawn:"))]
+        return drawn.pages(name.removeprefix("drawn:"))
     if name.startswith("tfds:"):
         from drn_jax.data import tfds  # Slow to import.
 
         return tfds.entries(name.removeprefix("tfds:"), tfds_dir or None)
-    return folder(name, scale)
+    return folder(name, scale, use)
 
 
-def resolve(names: str, scale: int, tfds_dir: str = "") -> list[Entry]:
-    """The pictures of one source, or of several with commas between them."""
+def _named_lr(name: str, scale: int) -> epath.Path:
+    root = epath.Path(name).expanduser()
+    if not (lr := root.is_dir() and layouts.at_factor(root, scale)):
+        raise UserError(f"{name} is not a folder of LR pictures at ×{scale}. Check its name and the scale.")
+    return lr
+
+
+def split(names: str) -> list[str]:
+    """At the commas, unless they are part of a folder's name."""
     whole = "," in names and not storage.is_remote(names) and epath.Path(names).is_dir()
-    parts = [names] if whole else [name.strip() for name in names.split(",") if name.strip()]
+    return [names] if whole else [name.strip() for name in names.split(",")]
+
+
+def resolve(names: str, scale: int, tfds_dir: str = "", lr: str = "", use: Use = "all") -> list[Entry]:
+    """The pictures of one source, or of several with commas between them.
+
+    `lr` names a folder of LR pictures for each source in turn, or nothing where LR is to be made.
+    """
+    sources, partners = split(names), split(lr)
+    if lr and len(partners) != len(sources):
+        raise UserError(
+            f"{lr} names {len(partners)} LR folder(s) for the {len(sources)} source(s) {names}. Give one for "
+            "each in turn, with nothing between the commas for a source that has none."
+        )
     # Folders first, so that a mistyped one is refused before any download.
-    found = {n: _one(n, scale, tfds_dir) for n in sorted(parts, key=lambda n: n.startswith("tfds:"))}
-    return [entry for name in dict.fromkeys(parts) for entry in found[name]]
-
-
-def check_pairs(entry: Entry) -> None:
-    for factor, lr in entry.shrunk.items():
-        if any(abs(small * factor - big) >= factor for small, big in zip(lr.size, entry.size, strict=True)):
-            raise UserError(
-                f"{lr.place} is {lr.size[1]}×{lr.size[0]}, which is not 1/{factor} of {entry.place} "
-                f"({entry.size[1]}×{entry.size[0]}). Make it again with `drn-jax degrade`, or remove "
-                "its folder to have LR pictures made."
-            )
+    folders = {name: _named_lr(x, scale) for name, x in zip(sources, partners, strict=False) if x}
+    found = {}
+    for name in sorted(dict.fromkeys(filter(None, sources)), key=lambda name: name.startswith("tfds:")):
+        pictures = _one(name, 1 if name in folders else scale, tfds_dir, use)
+        if name in folders:
+            pictures = [entry for entry in pictures if not storage.is_within(entry.place, folders[name])]
+            if not pictures:
+                raise UserError(
+                    f"{name} has no pictures but the LR ones in {folders[name]}. Name the HR folder."
+                )
+            pictures = _matched(pictures, [entry.name for entry in pictures], folders[name], scale, own=True)
+        found[name] = pictures
+    return [entry for name in dict.fromkeys(filter(None, sources)) for entry in found[name]]

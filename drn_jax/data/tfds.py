@@ -1,14 +1,16 @@
 """Pictures from TensorFlow Datasets, read from ArrayRecord files without TensorFlow."""
 
+import errno
 import functools
+import importlib.util
 import io
 import logging
 import threading
 
 import tensorflow_datasets as tfds
 
-from drn_jax.data import div2k
-from drn_jax.data.sources import Entry
+from drn_jax.data import div2k, staging
+from drn_jax.data.entries import Entry, stamp
 from drn_jax.errors import UserError
 
 # TFDS warns of a folder without metadata whenever a set is yet to be prepared.
@@ -17,10 +19,9 @@ logging.getLogger("absl").addFilter(lambda record: record.msg != "Variant folder
 
 def _prepared(name: str, data_dir: str | None) -> tfds.core.DatasetBuilder:
     try:
-        builder = tfds.builder(name, data_dir=data_dir, try_gcs=False)
-        if not builder.is_prepared():
-            config = tfds.download.DownloadConfig(try_download_gcs=False)
-            builder.download_and_prepare(download_config=config, file_format="array_record")
+        builder = staging.prepared(
+            lambda folder: tfds.builder(name, data_dir=folder, try_gcs=False), data_dir
+        )
     except (
         tfds.core.DatasetNotFoundError,
         tfds.download.DownloadError,
@@ -28,6 +29,8 @@ def _prepared(name: str, data_dir: str | None) -> tfds.core.DatasetBuilder:
         OSError,
         ValueError,
     ) as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise
         raise UserError(
             f"TFDS could not prepare {name} ({str(error).strip().splitlines()[0]}). Check the name; "
             "some data sets need TensorFlow installed to be prepared. Or name a folder of pictures."
@@ -42,6 +45,12 @@ def _prepared(name: str, data_dir: str | None) -> tfds.core.DatasetBuilder:
 
 def entries(source: str, data_dir: str | None) -> list[Entry]:
     """From `NAME[/CONFIG][:VERSION][:SPLIT]`: the feature `hr` if there is one, or else `image`."""
+    if not importlib.util.find_spec("array_record"):
+        raise UserError(
+            f"tfds:{source} needs the package array_record, which exists only for Linux and Apple silicon. "
+            "Install it, or unpack the pictures and name their folder, as in "
+            "--config.data.train=DIV2K_train_HR --config.data.eval=DIV2K_valid_HR."
+        )
     name, colon, split = source.rpartition(":")
     if not colon or split[:1].isdigit():
         name, split = source, "train"
@@ -59,6 +68,8 @@ def entries(source: str, data_dir: str | None) -> list[Entry]:
         with lock:
             return io.BytesIO(records[index][key])
 
+    # The description is written anew whenever the set is.
+    version = f"{builder.info.splits[split].num_bytes}-{stamp(builder.data_path / 'dataset_info.json')}"
     listed = (
         builder.info.metadata["pictures"] if name == "div2k" else [(i, None) for i in range(len(records))]
     )
@@ -66,7 +77,7 @@ def entries(source: str, data_dir: str | None) -> list[Entry]:
         Entry(
             name=str(label),
             place=f"{builder.data_dir}:{split}:{label}",
-            version=str(builder.info.splits[split].num_bytes),
+            version=version,
             open=functools.partial(open_record, index),
             known_size=size and tuple(size),
         )

@@ -6,9 +6,14 @@ import numpy as np
 import scipy
 from PIL import Image, ImageDraw, ImageFont
 
-from drn_jax.imaging import resize, scores
+from drn_jax.imaging import depth, resize, scores
 
 _GAP, _LINE, _CLOSE_UP = 6, 18, 224
+
+
+def shown(image: np.ndarray, white: float) -> np.ndarray:
+    """A picture of any depth, grey or not, as the uint8 RGB that figures are made of."""
+    return resize.with_channels(resize.to_uint8(depth.to_levels(image, white)), 3)
 
 
 def captioned(image: np.ndarray, caption: str, lines: int = 1) -> np.ndarray:

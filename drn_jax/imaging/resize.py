@@ -42,12 +42,28 @@ def to_uint8(image: np.ndarray) -> np.ndarray:
     return np.floor(np.clip(image, 0, 255) + 0.5).astype(np.uint8, order="C")
 
 
+def like(result: np.ndarray, image: np.ndarray) -> np.ndarray:
+    """Rounded if it was made from uint8, and otherwise float32 as it is."""
+    return to_uint8(result) if image.dtype == np.uint8 else result.astype(np.float32, order="C")
+
+
 def shrink(image: np.ndarray, factor: int) -> np.ndarray:
-    return to_uint8(bicubic(image, image.shape[0] // factor, image.shape[1] // factor))
+    return like(bicubic(image, image.shape[0] // factor, image.shape[1] // factor), image)
 
 
 def enlarge(image: np.ndarray, factor: int) -> np.ndarray:
-    return to_uint8(bicubic(image, image.shape[0] * factor, image.shape[1] * factor))
+    return like(bicubic(image, image.shape[0] * factor, image.shape[1] * factor), image)
+
+
+def with_channels(image: np.ndarray, channels: int) -> np.ndarray:
+    """Grey repeated as RGB, or RGB as its BT.601 luma, in the same type."""
+    if image.shape[2] == channels:
+        return image
+    if channels == 3:
+        return image.repeat(3, axis=2)
+    red, green, blue = np.split(image.astype(np.float64), 3, axis=2)
+    grey = 0.299 * red + 0.587 * green + 0.114 * blue  # Unlike a product of matrices, the same everywhere.
+    return (grey if image.dtype.kind == "f" else grey + 0.5).astype(image.dtype)
 
 
 def repeat(image: np.ndarray, factor: int) -> np.ndarray:

@@ -6,30 +6,31 @@ import scipy
 SSIM_WINDOW = 11
 
 
-def protocol(scale: int) -> str:
-    return f"Y channel (BT.601) of 8-bit pictures, {scale} pixels cut from each side"
+def protocol(scale: int, deep: bool = False) -> str:
+    pictures = "pictures at their own depth" if deep else "8-bit pictures"
+    return f"Y channel (BT.601) of {pictures}, {scale} pixels cut from each side"
 
 
-def luma(image: np.ndarray, border: int) -> np.ndarray:
-    """Y of uint8 RGB, not rounded, without its border."""
+def luma(image: np.ndarray, border: int, white: float = 255) -> np.ndarray:
+    """Y of RGB or grey, from 16 at black to 235 at `white`, not rounded, without its border."""
     inner = image[border : image.shape[0] - border, border : image.shape[1] - border]
-    return 16 + inner @ np.array([65.481, 128.553, 24.966]) / 255
+    return 16 + inner @ np.array([65.481, 128.553, 24.966] if image.shape[2] == 3 else [219.0]) / white
 
 
-def psnr(sr: np.ndarray, hr: np.ndarray, border: int) -> float:
+def psnr(sr: np.ndarray, hr: np.ndarray, border: int, white: float = 255) -> float:
     """In dB. Equal pictures score 100 rather than infinity, so that means and JSON hold them."""
-    error = np.mean((luma(sr, border) - luma(hr, border)) ** 2)
+    error = np.mean((luma(sr, border, white) - luma(hr, border, white)) ** 2)
     return float(-10 * np.log10(max(error / 255**2, 1e-10)))
 
 
-def ssim(sr: np.ndarray, hr: np.ndarray, border: int) -> float:
+def ssim(sr: np.ndarray, hr: np.ndarray, border: int, white: float = 255) -> float:
     """Wang et al.'s, with a Gaussian window of σ = 1.5, over the places where the window fits."""
     radius = SSIM_WINDOW // 2
 
     def local(values: np.ndarray) -> np.ndarray:
         return scipy.ndimage.gaussian_filter(values, 1.5, radius=radius)[radius:-radius, radius:-radius]
 
-    x, y = luma(sr, border), luma(hr, border)
+    x, y = luma(sr, border, white), luma(hr, border, white)
     mean_x, mean_y = local(x), local(y)
     product, squares = mean_x * mean_y, mean_x**2 + mean_y**2
     c1, c2 = (0.01 * 255) ** 2, (0.03 * 255) ** 2

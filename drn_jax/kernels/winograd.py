@@ -7,6 +7,7 @@ import logging
 import os
 import pathlib
 import subprocess
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -25,11 +26,19 @@ def _build() -> pathlib.Path:
     run: Callable = functools.partial(subprocess.run, check=True, capture_output=True)
     features = run([*compiler, "-dM", "-E", "-xc++", os.devnull]).stdout
     key = hashlib.sha256(_SOURCE.read_bytes() + features + jax.__version__.encode()).hexdigest()
-    library = storage.cache_root() / "kernels" / f"winograd-{key[:16]}.so"
-    if not library.exists():
-        logging.getLogger(__name__).info("Compiling the CPU convolution, once.")
-        with storage.replacing(library) as partial:
-            run([*compiler, "-shared", "-fPIC", "-I", jax.ffi.include_dir(), _SOURCE, "-o", partial])
+    folder = storage.cache_root() / "kernels"
+
+    def name(library: pathlib.Path) -> str:  # With its digest, since loading a damaged one kills the process.
+        return f"winograd-{key[:16]}-{hashlib.sha256(library.read_bytes()).hexdigest()[:16]}.so"
+
+    for library in folder.glob(f"winograd-{key[:16]}-*.so"):
+        if library.name == name(library):
+            return library
+    logging.getLogger(__name__).info("Compiling the CPU convolution, once.")
+    with tempfile.TemporaryDirectory() as scratch:
+        built = pathlib.Path(scratch, "winograd.so")
+        run([*compiler, "-shared", "-fPIC", "-I", jax.ffi.include_dir(), _SOURCE, "-o", built])
+        storage.write(library := folder / name(built), built.read_bytes())
     return library
 
 

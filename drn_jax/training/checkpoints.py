@@ -1,17 +1,29 @@
 """Orbax checkpoints of the whole state. They restore on any number of hosts and devices."""
 
+import contextlib
 import errno
+import hashlib
+import json
 import logging
 import os
+import re
+import traceback
+import uuid
+from collections.abc import Iterator
 
 import jax
+import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 from jax.sharding import Sharding
 
 from drn_jax import storage
 from drn_jax.errors import UserError
+from drn_jax.training import hosts
 from drn_jax.training.step import State
+
+_log = logging.getLogger(__name__)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def _by_name(state: State) -> dict:
@@ -20,9 +32,24 @@ def _by_name(state: State) -> dict:
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
 
 
-def _not_of_a_full_disk(record: logging.LogRecord) -> bool:
-    """Orbax logs a traceback of what it then raises, and that error gets a message of ours."""
-    return os.strerror(errno.ENOSPC) not in f"{record.getMessage()} {record.exc_info}"
+def _digest(arrays: dict) -> str:
+    """Orbax reads an array with a few changed bytes as if it were sound."""
+    return hashlib.sha256(b"".join(np.asarray(arrays[name]).tobytes() for name in sorted(arrays))).hexdigest()
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Orbax and its abandoned tasks log tracebacks of what it then raises, which gets a message of ours."""
+    logs = [logging.getLogger(name) for name in ("absl", "asyncio")]
+    for log in logs:
+        log.addFilter(_is_minor)
+    yield
+    for log in logs:  # Not after an error, since those tasks speak when they are collected.
+        log.removeFilter(_is_minor)
+
+
+def _is_minor(record: logging.LogRecord) -> bool:
+    return record.levelno < logging.ERROR and not record.exc_info
 
 
 class Checkpoints:
@@ -30,39 +57,93 @@ class Checkpoints:
 
     def __init__(self, folder: epath.Path) -> None:
         self.folder = folder if storage.is_remote(folder) else folder.resolve()
-        options = ocp.CheckpointManagerOptions(
-            max_to_keep=2, cleanup_tmp_directories=True, enable_async_checkpointing=False
-        )
-        logging.getLogger("absl").addFilter(_not_of_a_full_disk)
-        self._manager = ocp.CheckpointManager(self.folder, options=options)
-
-    @property
-    def latest(self) -> int:
-        """The step of the newest checkpoint, or 0."""
-        return self._manager.latest_step() or 0
+        self.latest = 0  # The step that was last restored or saved.
+        self._manager: ocp.CheckpointManager | None = None  # It cannot open a folder with damage in it.
 
     def save(self, step: int, state: State) -> None:
+        arrays = _by_name(state)
+        options = ocp.CheckpointManagerOptions(max_to_keep=2, enable_async_checkpointing=False)
         try:
-            self._manager.save(step, args=ocp.args.StandardSave(_by_name(state)), force=True)
-        except ValueError as error:  # TensorStore reports the system's errors as text.
-            if os.strerror(errno.ENOSPC) in str(error):
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), os.fspath(self.folder)) from None
+            with _quietly():
+                self._manager = self._manager or ocp.CheckpointManager(self.folder, options=options)
+                notes = {"sha256": _digest(arrays)}
+                self._manager.save(
+                    step, args=ocp.args.StandardSave(arrays), force=True, custom_metadata=notes
+                )
+        except Exception as error:  # TensorStore gives the system's errors as text, and Orbax wraps them.
+            story = "".join(traceback.format_exception(error))
+            if number := next((number for number in _NO_ROOM if os.strerror(number) in story), None):
+                raise OSError(number, os.strerror(number), os.fspath(self.folder)) from None
             raise
+        self.latest = step
 
-    def restore(self, like: State, sharding: Sharding) -> State:
-        """The newest checkpoint. Only the shapes of `like` are used."""
+    def _steps(self) -> list[int]:
+        """Newest first, after removing what a killed run left half saved.
+
+        Orbax would do that in the background, and in a bucket trips over its own removal.
+        """
+        steps, unfinished = [], []
+        for path in self.folder.iterdir() if self.folder.exists() else ():
+            # On a disk a checkpoint gets its name when it is whole, and in a bucket a last file.
+            if path.name.isdigit() and (not storage.is_remote(path) or ocp.path.step.is_path_finalized(path)):
+                steps.append(int(path.name))
+            elif hosts.is_first() and re.fullmatch(r"\d+(\.orbax-checkpoint-tmp.*)?", path.name):
+                unfinished.append(path)
+        hosts.wait_for_all("listed")
+        for path in unfinished:
+            path.rmtree()
+        return sorted(steps, reverse=True)
+
+    def _read(self, step: int, wanted: dict | None) -> dict:
+        """The `wanted` arrays, checked. With None, only the step's own record is."""
+        folder = self.folder / str(step)
+        notes = json.loads((folder / "_CHECKPOINT_METADATA").read_text()).get("custom_metadata") or {}
+        if not ocp.path.step.is_path_finalized(folder):
+            raise ValueError("it is not marked as whole")
+        if wanted is None:
+            return {}
+        with _quietly(), ocp.Checkpointer(ocp.StandardCheckpointHandler()) as reader:
+            found = reader.restore(folder / "default", args=ocp.args.StandardRestore(wanted))
+        if "sha256" in notes and notes["sha256"] != _digest(found):
+            raise ValueError("its arrays are not the ones that were saved")
+        return found
+
+    def restore(self, like: State, sharding: Sharding) -> State | None:
+        """The newest sound checkpoint, or None for a new run. Only the shapes of `like` are used."""
         wanted = {
             k: jax.ShapeDtypeStruct(v.shape, v.dtype, sharding=sharding) for k, v in _by_name(like).items()
         }
-        try:
-            found = self._manager.restore(self.latest, args=ocp.args.StandardRestore(wanted))
-        except (ValueError, KeyError, FileNotFoundError) as error:
+        found: dict = {}
+        faults = {}
+        for step in self._steps():
+            arrays, fault = {}, ""
+            try:
+                arrays = self._read(step, None if found else wanted)
+            except Exception as error:  # Damage comes out of Orbax as errors of any type.
+                fault = (str(error).strip() or repr(error)).splitlines()[0][:200]
+            if hosts.add_up(np.array(int(bool(fault)))):
+                faults[step] = fault or "another host cannot read it"
+            elif not found:
+                found, self.latest = arrays, step
+        if faults and not found:
+            causes = "".join(f"\n  {self.folder / str(step)}: {fault}" for step, fault in faults.items())
             raise UserError(
-                f"{self.folder / str(self.latest)} is damaged or is of an edited network or optimizer "
-                f"({str(error).splitlines()[0][:200]}). Remove it to resume from the one before, or name "
-                "a new --workdir."
-            ) from None
-        return jax.tree.unflatten(jax.tree.structure(like), [found[name] for name in wanted])
+                f"No checkpoint can be read. Each is damaged, or of an edited network or optimizer:{causes}\n"
+                f"Undo the edit, or name a new --workdir; with --weights={self.folder.parent} the new run "
+                "starts from this one's weights."
+            )
+        for step, fault in faults.items() if hosts.is_first() else ():
+            aside = self.folder.parent / f"damaged-{step}-{uuid.uuid4().hex[:6]}"
+            (self.folder / str(step)).rename(aside)
+            _log.warning(
+                "The checkpoint of step %d is damaged (%s). It is now %s, and the run goes on from step %d.",
+                *(step, fault, aside, self.latest),
+            )
+        hosts.wait_for_all("restored")
+        return (
+            jax.tree.unflatten(jax.tree.structure(like), [found[name] for name in wanted]) if found else None
+        )
 
     def close(self) -> None:
-        self._manager.close()
+        if self._manager:
+            self._manager.close()

@@ -15,12 +15,26 @@ from tensorboardX.record_writer import masked_crc32c
 
 from drn_jax import storage
 from drn_jax.imaging import files
+from drn_jax.training.workdir import keep_damaged
+
+
+def _lines(path: epath.Path) -> list[dict[str, float] | None]:
+    """None stands for a damaged line. The half line that a killed run may have left is not one."""
+
+    def parsed(line: bytes) -> dict[str, float] | None:
+        with contextlib.suppress(ValueError):
+            match record := json.loads(line):
+                case {"step": int()}:
+                    return record
+        return None
+
+    *whole, rest = path.read_bytes().split(b"\n") if path.exists() else [b""]
+    return [parsed(line) for line in whole] + [None] * (not b'{"step"'.startswith(rest[:7]))
 
 
 def read_metrics(workdir: epath.PathLike) -> list[dict[str, float]]:
-    """The whole lines of `metrics.jsonl`; a killed run may have left half of one."""
-    path = epath.Path(workdir) / "metrics.jsonl"
-    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+    """The sound lines of `metrics.jsonl`."""
+    return [line for line in _lines(epath.Path(workdir) / "metrics.jsonl") if line]
 
 
 class Logs:
@@ -37,7 +51,9 @@ class Logs:
         local = self._stack.enter_context(tempfile.TemporaryDirectory()) if self._remote else workdir
         self._metrics = pathlib.Path(local) / "metrics.jsonl"
         self._events = pathlib.Path(local) / f"events.out.tfevents.{time.time_ns()}.{uuid.uuid4().hex[:8]}"
-        kept = [record for record in read_metrics(workdir) if record["step"] <= step]
+        if None in (lines := _lines(workdir / "metrics.jsonl")):
+            keep_damaged(workdir / "metrics.jsonl", "The log goes on from its sound lines.")
+        kept = [record for record in lines if record and record["step"] <= step]
         storage.write(self._metrics, "".join(json.dumps(record) + "\n" for record in kept).encode())
         self._event(file_version="brain.Event:2")
         self._event(step=step + 1, session_log=event_pb2.SessionLog(status=event_pb2.SessionLog.START))

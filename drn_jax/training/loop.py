@@ -23,7 +23,7 @@ from drn_jax.training import hosts, mesh, optimizers, step, workdir
 from drn_jax.training.checkpoints import Checkpoints
 from drn_jax.training.logs import Logs
 from drn_jax.training.plan import Plan
-from drn_jax.training.validation import Validation
+from drn_jax.training.validation import Best, Validation
 from drn_jax.weights import file
 from drn_jax.weights.lookup import WORKDIR_FILE
 
@@ -59,15 +59,17 @@ def _weights(job: Job, state: step.State, at_step: int) -> file.Weights:
     return file.Weights(job.plan.recipe.model, params, {"step": at_step})
 
 
+def _publish(job: Job, weights: file.Weights) -> None:
+    workdir.note_checkpoint(job.path)
+    file.save(job.path / WORKDIR_FILE, weights)
+
+
 def _first_state(job: Job, checkpoints: Checkpoints, devices: jax.sharding.Mesh) -> step.State:
     new_state = functools.partial(step.new_state, job.plan.recipe)
-    if checkpoints.latest:
+    like = jax.eval_shape(new_state, job.plan.recipe.model.shapes)
+    if state := checkpoints.restore(like, mesh.replicated(devices)):
         _log.info("Resuming %s from step %d.", job.path, checkpoints.latest)
-        return checkpoints.restore(
-            jax.eval_shape(new_state, job.plan.recipe.model.shapes), mesh.replicated(devices)
-        )
-    if hosts.is_first():  # Left by a run that never reached a checkpoint.
-        (job.path / workdir.BEST_FILE).unlink(missing_ok=True)
+        return state
     return mesh.replicate(jax.jit(new_state)(job.first_params()), devices)
 
 
@@ -81,22 +83,14 @@ def _trouble_ahead(
     return "the weights give gradients that are not finite or wildly large"
 
 
-def _keep_if_best(job: Job, weights: file.Weights, psnr: float) -> None:
-    assert job.validation
-    path, notes = (job.path / workdir.BEST_FILE, {"psnr": psnr, "validation": job.validation.identity})
-    best = file.load(path).notes if path.exists() else {}
-    if best.get("validation") != notes["validation"] or psnr > best["psnr"]:
-        file.save(path, dataclasses.replace(weights, notes=weights.notes | notes))
-
-
-def _validate(job: Job, weights: file.Weights, logs: Logs | None) -> dict[str, float]:
-    assert job.validation
+def _validate(job: Job, weights: file.Weights, logs: Logs | None, best: Best | None) -> dict[str, float]:
+    assert job.validation and best
     scores, at_step = job.validation.score(weights), weights.notes["step"]
     if logs and math.isfinite(scores["psnr"]):
         _log.info("Step %d: validation %.2f dB, SSIM %.4f", at_step, scores["psnr"], scores["ssim"])
         views = job.validation.example(weights)
         logs.picture(at_step, "LR, output, HR", np.hstack([views[name] for name in ("LR", "DRN", "HR")]))
-        _keep_if_best(job, weights, scores["psnr"])
+    best.offer(weights, scores["psnr"])
     return scores
 
 
@@ -127,10 +121,13 @@ def run(job: Job) -> file.Weights:
 
     with contextlib.ExitStack() as stack:
         checkpoints = stack.enter_context(contextlib.closing(Checkpoints(job.path / "checkpoints")))
-        first = at_step = checkpoints.latest
         state = _first_state(job, checkpoints, devices)
+        first = at_step = checkpoints.latest
+        best = Best(job.path / workdir.BEST_FILE, job.validation) if job.validation else None
         logs = stack.enter_context(contextlib.closing(Logs(job.path, first))) if hosts.is_first() else None
-        batches = stack.enter_context(contextlib.closing(mesh.prefetch(load, range(first, config.steps))))
+        batches = stack.enter_context(
+            contextlib.closing(mesh.feed(job.batches, devices, range(first, config.steps)))
+        )
         must_stop = stack.enter_context(hosts.stop_requests())
         profile = stack.enter_context(_profiled(job, first))
         bar = stack.enter_context(
@@ -146,7 +143,7 @@ def run(job: Job) -> file.Weights:
             bar.update()
             profile(at_step, state)
 
-            stopping, last = must_stop(at_step), at_step == config.steps
+            stopping, last = must_stop(), at_step == config.steps
             validating = job.validation and (last or at_step % config.eval_every == 0)
             saving = last or stopping or at_step % config.checkpoint_every == 0
             logging_now = last or validating or at_step % config.log_every == 0
@@ -162,7 +159,7 @@ def run(job: Job) -> file.Weights:
                     lambda s, i: train_step(copy(s), load(i))[0], state, at_step
                 )
             if validating and not trouble:
-                record = _validate(job, _weights(job, state, at_step), logs)
+                record = _validate(job, _weights(job, state, at_step), logs, best)
                 trouble = None if math.isfinite(record["psnr"]) else "the output is not finite"
             if logging_now:
                 with np.errstate(invalid="ignore"):  # All steps since the last line may have been skipped.
@@ -181,11 +178,11 @@ def run(job: Job) -> file.Weights:
                     logs.sync()
                 checkpoints.save(at_step, state)
                 if logs:
-                    file.save(job.path / WORKDIR_FILE, _weights(job, state, at_step))
+                    _publish(job, _weights(job, state, at_step))
             if stopping and not last:
                 raise StoppedError(f"Stopped and saved at step {at_step}. Run the same command to resume.")
 
         weights = _weights(job, state, at_step)
         if logs and at_step == first:  # A kill may have come between the checkpoint and this file.
-            file.save(job.path / WORKDIR_FILE, weights)
+            _publish(job, weights)
         return weights

@@ -1,7 +1,7 @@
 """Sets a run up: checks the settings, finds and caches the pictures, and hands over to the loop."""
 
 import contextlib
-import hashlib
+import functools
 import logging
 from collections.abc import Iterator, Sequence
 
@@ -9,17 +9,17 @@ import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
-from drn_jax.data import cache, sources
 from drn_jax.data.batches import Batches
+from drn_jax.data.pairs import through_rgb8
 from drn_jax.errors import UserError
-from drn_jax.imaging import damage, degradations, figures, files, scores
+from drn_jax.imaging import damage, degradations, figures, files
 from drn_jax.models.model import Params
-from drn_jax.training import hosts, loop, plan, settings, start, workdir
+from drn_jax.training import hosts, loop, pictures, plan, settings, start, workdir
 from drn_jax.training.validation import Validation
 from drn_jax.weights.file import Weights
 
 _log = logging.getLogger(__name__)
-_AUTO_VALIDATION = {"tfds:div2k": "tfds:div2k:validation", "samples:train": "samples:held_out"}
+_OF_ANY_PICTURE = ("nearest", "bd")  # The other degradations know only 8-bit RGB.
 
 
 def settle(config: ConfigDict, earlier: dict | None = None) -> ConfigDict:
@@ -30,52 +30,19 @@ def settle(config: ConfigDict, earlier: dict | None = None) -> ConfigDict:
     return config
 
 
-def _large_enough(entries: list[sources.Entry], side: int, purpose: str) -> list[sources.Entry]:
-    for entry in entries:
-        sources.check_pairs(entry)
-    small = [entry.place for entry in entries if min(entry.size) < side]
-    if len(small) == len(entries):
-        remedy = "Name larger pictures" + (", or lower --config.crop" if purpose == "training" else "")
-        raise UserError(
-            f"No {purpose} picture is {side}×{side} or larger ({', '.join(small[:3])}). {remedy}."
-        )
-    if small:
-        _log.warning(
-            "Leaving out %d of %d %s pictures, smaller than %d×%d:\n  %s",
-            *(len(small), len(entries), purpose, side, side, "\n  ".join(small)),
-        )
-    return [entry for entry in entries if min(entry.size) >= side]
+def _degradation(name: str, estimated: degradations.Degrade | None) -> degradations.Degrade | None:
+    if name == "estimate" and estimated is None:
+        raise UserError("This config estimates a degradation from LR pictures: use it with `drn-jax adapt`.")
+    degrade = estimated if name == "estimate" else damage.for_training(name)
+    return degrade if degrade is None or name in _OF_ANY_PICTURE else functools.partial(through_rgb8, degrade)
 
 
-def _pictures(config: ConfigDict, hold_out: bool) -> tuple[list[sources.Entry], list[sources.Entry]]:
-    """The training and the validation pictures."""
-    data, scale = config.data, config.model.scale
-    if not data.train.strip(", "):
-        raise UserError("--config.data.train is empty. Name a folder of pictures, or tfds:NAME.")
-    names = _AUTO_VALIDATION.get(data.train.split(",")[0], "") if data.eval == "auto" else data.eval
-    held_out = [] if "tfds:" in names else sources.resolve(names, scale)  # Mistakes before downloads.
-    training = _large_enough(sources.resolve(data.train, scale, data.tfds_dir), config.crop, "training")
-    held_out = held_out or sources.resolve(names, scale, data.tfds_dir)
-    if hold_out and data.eval == "auto" and not names and len(training) > 1:
-        count = min(data.eval_pictures or 10, max(1, len(training) // 10))
-        held_out = training[:: len(training) // count][:count]
-        training = [entry for entry in training if entry not in held_out]
-    if not held_out:
-        _log.info("No validation: name pictures for it with --config.data.eval.")
-        return training, []
-    smallest = 3 * scale + scores.SSIM_WINDOW
-    return training, _large_enough(held_out[: data.eval_pictures or None], smallest, "validation")
-
-
-def _summary(items: Sequence[object]) -> str:
-    return f"{len(items)} ({hashlib.sha256(ascii(list(items)).encode()).hexdigest()[:12]})"
-
-
-def _fingerprint(picture: cache.Level | np.ndarray) -> tuple:
-    """Tells pictures apart by a row of each, wherever they are kept and whatever they are called."""
-    middle, width = picture.shape[0] // 2, picture.shape[1]
-    row = picture.cut(middle, 0, middle + 1, width) if isinstance(picture, cache.Level) else picture[middle]
-    return picture.shape, hashlib.sha256(row.tobytes()).hexdigest()
+def _batches(
+    config: ConfigDict, pyramids: list, degrade: degradations.Degrade | None, unpaired: Sequence[np.ndarray]
+) -> Batches:
+    share, size = config.adapt.unpaired_share if unpaired else 0, config.batch_size
+    count = min(max(round(share * size), share > 0), size - 1)
+    return Batches(pyramids, config.seed, size, config.crop, degrade, unpaired, count, config.data.candidates)
 
 
 @contextlib.contextmanager
@@ -101,50 +68,30 @@ def prepare(
             "--config.optimizer.schedule_steps=%d stretches it.",
             *(config.optimizer.schedule_steps, config.optimizer.final_learning_rate, config.steps),
         )
-    if config.data.degradation != "estimate":
-        degrade = damage.for_training(config.data.degradation)
-    elif degrade is None:
-        raise UserError("This config estimates a degradation from LR pictures: use it with `drn-jax adapt`.")
+    degrade = _degradation(config.data.degradation, degrade)
     fitted = plan.make(config)
     _log.info(plan.describe(fitted, config))
 
-    with hosts.first_before_others("sources"):
-        training, held_out = _pictures(config, hold_out=bool(unpaired))
-    with workdir.locked(path):
-        pyramids = cache.pyramids(training + held_out, config.model.scale, config.data.cache)
-        pyramids, for_validation = pyramids[: len(training)], pyramids[len(training) :]
-        inputs = {"training pictures": _summary([_fingerprint(levels[-1]) for levels in pyramids])}
-        inputs["unpaired pictures"] = _summary([_fingerprint(lr) for lr in unpaired])
-        if weights:
-            inputs["starting weights"] = weights.digest()
-        if earlier:
-            workdir.check_inputs(path, earlier, inputs)
-        hosts.wait_for_all("checked")
+    with contextlib.ExitStack() as stack:
+        with hosts.stopping_at_once():
+            with hosts.first_before_others("sources"):
+                chosen = pictures.choose(config, earlier, adapting=bool(unpaired))
+            stack.enter_context(workdir.locked(path))
+            decoded = pictures.decode(chosen, config, unpaired)
+            inputs = decoded.inputs | ({"starting weights": weights.digest()} if weights else {})
+            if earlier:
+                workdir.check_inputs(path, earlier, inputs)
         if hosts.is_first():
-            workdir.write_record(path, config, inputs | (earlier["inputs"] if earlier else {}))
-
-        share = config.adapt.unpaired_share if unpaired else 0
-        count = min(max(round(share * config.batch_size), share > 0), config.batch_size - 1)
-        batches = Batches(
-            pyramids,
-            config.seed,
-            config.batch_size,
-            config.crop,
-            degrade,
-            unpaired,
-            count,
-            config.data.candidates,
-        )
-        model = fitted.recipe.model
+            workdir.write_record(path, earlier, config, inputs, chosen.held_out)
+        batches, model = _batches(config, decoded.training, degrade, unpaired), fitted.recipe.model
 
         def first_params() -> Params:
             if weights is None:
                 return start.fresh(model, config.seed, config.model.init)
-            return weights.params | {
-                "duals": weights.params["duals"] or start.fit_duals(model, config.seed, batches)
-            }
+            duals = weights.params["duals"] or hosts.from_first(start.fit_duals(model, config.seed, batches))
+            return weights.params | {"duals": duals}
 
-        validation = Validation(for_validation, degrade) if held_out else None
+        validation = Validation(decoded.validation, degrade) if decoded.validation else None
         yield loop.Job(config, path, fitted, batches, validation, first_params)
 
 

@@ -1,10 +1,14 @@
-"""`gs://` paths, with a store in memory behind `etils.epath`. Orbax's own uploads are not covered."""
+"""`gs://` paths: with a store in memory behind `etils.epath`, and the whole main job on an emulator."""
+
+import os
 
 import pytest
 from etils import epath
 from fsspec.implementations.memory import MemoryFileSystem
-from helpers import train_command
+from helpers import ROOT, TINY, flags, photo, train_command
 
+from benchmarks import rehearsal
+from drn_jax.imaging import files
 from drn_jax.training import checkpoints, logs, loop
 from drn_jax.weights import lookup
 
@@ -50,3 +54,14 @@ def test_pictures_and_a_workdir_in_a_bucket(cli, bucket, photos, tmp_path):
     assert lookup.load("gs://bucket/run").notes["step"] == 4
     assert sum(path.name.startswith("events.") for path in (bucket / "run").iterdir()) == 2
     assert [path.name for path in tmp_path.iterdir()] == ["checkpoints"]
+
+
+def test_the_main_job_from_download_to_resume_on_two_hosts(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    # The second start then compiles nothing, though the hosts have a cache each.
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", os.path.join(os.environ["DRN_JAX_CACHE"], "xla"))
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    files.write(tmp_path / "a.png", photo(128, 128))
+    small = {name: value for name, value in TINY.items() if name.startswith("model.")}
+    words = flags(small | {"optimizer.learning_rate": 3e-3})
+    assert rehearsal.main([str(tmp_path), "--pictures=4", "--steps=40", *words]) == 0

@@ -1,5 +1,6 @@
 """Several devices and several hosts, in real processes that talk over loopback."""
 
+import itertools
 import json
 import shutil
 import signal
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 from helpers import TINY, finish, flags, free_port, python, train_command
 
-from drn_jax.training import hosts, logs
+from drn_jax.training import logs
 from drn_jax.weights import lookup
 
 _COMMANDS = (
@@ -46,6 +47,7 @@ def test_every_layout_gives_the_same_run(cli, photos, tmp_path, count, devices):
         settings = {k: v for k, v in TINY.items() if not k.startswith("model.")} | {
             "steps": 3,
             "data.train": photos,
+            "data.eval": photos,
         }
         weights = tmp_path / "one"
         return [
@@ -67,9 +69,8 @@ def test_every_layout_gives_the_same_run(cli, photos, tmp_path, count, devices):
     cli(*train("many then one", 6))
     for name, wanted in (("many then one", "one"), ("one then many", "one"), ("adapt many", "adapt one")):
         for column in ("step", "loss", "dual_loss", "psnr"):
-            np.testing.assert_allclose(
-                _column(tmp_path / name, column), _column(tmp_path / wanted, column), rtol=1e-4
-            )
+            assert (expected := _column(tmp_path / wanted, column)), (wanted, column)
+            np.testing.assert_allclose(_column(tmp_path / name, column), expected, rtol=1e-4)
     assert len(list((tmp_path / "adapt many").glob("events.*"))) == 1
 
 
@@ -84,7 +85,24 @@ def test_sigterm_to_one_host_stops_both_at_a_saved_step(photos, tmp_path):
     assert _column(tmp_path, "step") == list(range(1, step + 1))
 
 
-def test_a_cluster_is_known_by_its_environment_alone():
-    assert hosts.in_cluster({"SLURM_STEP_NUM_TASKS": "4"})
-    assert hosts.in_cluster({"TPU_WORKER_HOSTNAMES": "a,b"})
-    assert not hosts.in_cluster({"SLURM_NTASKS": "4", "TPU_WORKER_HOSTNAMES": "localhost"})
+_HOSTS_ALONE = """
+import sys, time
+import numpy as np
+from drn_jax.training import hosts
+hosts.connect(sys.argv[1], 2, host := int(sys.argv[2]), False)
+assert hosts.from_first({"duals": np.full(3, host + 1.0)})["duals"].tolist() == [1, 1, 1]
+for seconds in (0.5, 600):
+    with hosts.stopping_at_once(), hosts.first_before_others("sources"):
+        if hosts.is_first():
+            print("preparing", flush=True)
+            time.sleep(seconds)
+"""
+
+
+@pytest.mark.parametrize("signalled", [0, 1])
+def test_sigterm_to_either_host_ends_both_while_the_first_prepares(signalled):
+    address = f"127.0.0.1:{free_port()}"
+    processes = [python("-c", _HOSTS_ALONE, address, host) for host in range(2)]
+    assert len(list(itertools.islice((x for x in processes[0].stdout if x == "preparing\n"), 2))) == 2
+    processes[signalled].send_signal(signal.SIGTERM)
+    assert "before training began" in finish(*processes, status=75)[1]
