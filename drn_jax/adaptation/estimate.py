@@ -12,6 +12,7 @@ import scipy
 
 from drn_jax.adaptation import estimator, family
 from drn_jax.adaptation.estimator import GROUP, PATCH, Reading
+from drn_jax.adaptation.family import RESPONSES
 from drn_jax.imaging import figures, resize
 from drn_jax.imaging.degradations import Degradation, Kernel
 
@@ -52,6 +53,8 @@ class Estimate:
         noise = f"none ({share(len(self.draws) - len(noisy))} likely)"
         if 2 * len(noisy) > len(self.draws):
             noise = f"σ {span(noisy, '.1f')} grey levels ({share(len(noisy))} likely)"
+            if (grain := np.median([draw.grain for draw in self.draws])) > 0.3:  # Finer looks like none.
+                noise += f", in grains of σ {grain:.1f}"
         compression = f"{codec} of quality {span(qualities, '.0f')}" if codec else "none"
         return (
             f"Kernel:      like {typical}\n"
@@ -111,9 +114,9 @@ def estimate(pictures: Sequence[np.ndarray], scale: int) -> Estimate:
     def pick(logits: np.ndarray) -> np.ndarray:
         return rng.choice(len(logits), _DRAWS, p=scipy.special.softmax(logits.astype(float)))
 
-    kernel = pick(-(np.abs(responses - mean[:9]) / spread[:9]).sum(axis=1))
+    kernel = pick(-(np.abs(responses - mean[:RESPONSES]) / spread[:RESPONSES]).sum(axis=1))
     noise, codec = pick(evidence * reading.noise_logits), pick(evidence * reading.codec_logits)
-    log_noise, roughness = rng.laplace(mean[9:], spread[9:], (_DRAWS, 2)).T
+    log_noise, roughness, grain = rng.laplace(mean[RESPONSES:], spread[RESPONSES:], (_DRAWS, 3)).T
     return Estimate(
         tuple(
             Degradation(
@@ -122,6 +125,7 @@ def estimate(pictures: Sequence[np.ndarray], scale: int) -> Estimate:
                 grey_noise=bool(noise[i] == 2),
                 codec=family.CODEC_NAMES[codec[i]],
                 quality=int(family.quality_of(roughness[i])) if codec[i] else 100,
+                grain=float(np.clip(grain[i], 0, family.COARSEST_GRAIN)),
             )
             for i in range(_DRAWS)
         )

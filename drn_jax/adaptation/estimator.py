@@ -20,10 +20,10 @@ _TO_YCC = np.array([[0.299, -0.169, 0.5], [0.587, -0.331, -0.419], [0.114, 0.5, 
 
 
 class Reading(NamedTuple):
-    """`mean` and `spread` are of: `family.response`'s nine numbers, log noise, and `family.roughness`."""
+    """`mean` and `spread` are of: `family.response`'s numbers, log noise, `family.roughness` and grain."""
 
-    mean: jax.Array  # [11]
-    spread: jax.Array  # [11]
+    mean: jax.Array  # [13]
+    spread: jax.Array  # [13]
     noise_logits: jax.Array  # [3]: none, in colour, grey.
     codec_logits: jax.Array  # [4]: as `family.CODEC_NAMES`.
 
@@ -60,9 +60,11 @@ class Describe(nn.Module):
 class Read(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> Reading:
-        x = nn.Dense(29, kernel_init=nn.initializers.zeros)(x)
-        mean, spread, noise, codec = jnp.split(x, [11, 22, 25], axis=-1)
-        return Reading(mean * np.array([0.2] * 9 + [1, 0.5]), 0.01 + 0.3 * jnp.exp(spread), noise, codec)
+        x = nn.Dense(33, kernel_init=nn.initializers.zeros)(x)
+        mean, spread, noise, codec = jnp.split(x, [13, 26, 29], axis=-1)
+        return Reading(
+            mean * np.array([0.2] * 10 + [1, 0.5, 0.5]), 0.01 + 0.3 * jnp.exp(spread), noise, codec
+        )
 
 
 class Pool(nn.Module):

@@ -25,7 +25,7 @@ from drn_jax.models.model import Params
 _CELL = PATCH + 6  # A patch, with room for the kernel and for shifts.
 _GROUPS, _FRESH = (8, 3)  # In a batch, and how many of them are new: degrading costs more than learning.
 _SMALL_GROUP, _REMEMBERED = 16, 3000
-_SQUARED_ERROR = np.array([400] * 8 + [50, 0, 0])
+_SQUARED_ERROR = np.array([400] * 8 + [50, 400, 0, 0, 0])
 
 
 class Example(NamedTuple):
@@ -45,8 +45,13 @@ def _example(photos: Sequence[np.ndarray], count: int, rng: np.random.Generator)
         top, left = rng.integers(np.array(photos[index].shape[:2]) - side + 1, size=2)
         crops.append(photos[index][top : top + side, left : left + side][:: rng.choice([-1, 1])])
     patches = made(np.concatenate(crops), 2**stages, rng).reshape(count, _CELL, _CELL, 3)
-    values = [*family.response(made.kernel), np.log(made.noise or 1), family.roughness(made.quality)]
-    known = [True] * 9 + [made.noise > 0, made.codec != ""]
+    values = [
+        *family.response(made.kernel),
+        np.log(made.noise or 1),
+        family.roughness(made.quality),
+        made.grain,
+    ]
+    known = [True] * family.RESPONSES + [made.noise > 0, made.codec != "", made.noise > 0]
     kinds = (made.noise > 0) * (1 + made.grey_noise), family.CODEC_NAMES.index(made.codec)
     return Example(*map(np.array, (patches, stages, values, known, *kinds)))
 
@@ -149,13 +154,13 @@ def calibrate(params: Params, photos: Sequence[np.ndarray], count: int, rng: np.
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("photos", help=f"a folder of sharp pictures of {8 * _CELL} pixels a side or more")
+    parser.add_argument("photos", help=f"sources of sharp pictures of {8 * _CELL} pixels a side or more")
     parser.add_argument("--steps", type=int, default=3500)
     parser.add_argument("--groups", type=int, default=1600, help="to calibrate on")
     parser.add_argument("--output", required=True)
     flags = parser.parse_args()
     runtime.keep_freed_memory()
-    photos = [entry.read().rgb() for entry in sources.folder(flags.photos)]
+    photos = [entry.read().rgb() for entry in sources.resolve(flags.photos, 1)]
     photos = [np.ascontiguousarray(resize.turn(photo, way)) for photo in photos for way in (0, 2, 4)]
     rng = np.random.default_rng(0)
     params = calibrate(learn(photos, flags.steps, rng), photos, flags.groups, rng)

@@ -103,7 +103,7 @@ def filmed(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return rgb[top : top + height, left : left + width]
 
 
-def wild(hr: np.ndarray, scale: int, rng: np.random.Generator) -> np.ndarray:
+def wild(hr: np.ndarray, scale: int, rng: np.random.Generator, video: bool = True) -> np.ndarray:
     """A well shrunk picture, or one with a history drawn afresh, in the order that harms tend to come."""
     if rng.random() < _CLEAN_SHARE:
         name = rng.choice(["area", "bicubic", "lanczos"], p=[0.2, 0.45, 0.35]).item()
@@ -113,7 +113,7 @@ def wild(hr: np.ndarray, scale: int, rng: np.random.Generator) -> np.ndarray:
         (enlarged_before, 0.15),
         (noisy, 0.36),
         (sharpened, 0.18),
-        (filmed, 0.14),
+        (filmed, 0.14 * video),
         (saved, 0.55),
         (saved, 0.1),
     ):

@@ -67,6 +67,8 @@ class Kernel:
     along: float = 0.0
     across: float = 0.0
     angle: float = 0.0  # Degrees, clockwise from horizontal.
+    sharpening: float = 0.0  # The amount of an unsharp mask on the LR picture; 1 is 100%.
+    halo: float = 1.0  # That mask's σ, in LR pixels.
 
     @functools.lru_cache(maxsize=1024)  # noqa: B019 - small values, shared by many examples
     def weights(self, scale: int) -> np.ndarray:
@@ -79,7 +81,17 @@ class Kernel:
         elif self.along:
             blur = self._gaussian(np.arange(-3 * scale, 3 * scale + 1) / scale)
             weights = scipy.signal.fftconvolve(weights, blur, mode="same")
+        if self.sharpening:
+            comb = np.zeros(2 * RADIUS * scale + 1)
+            comb[::scale] = self.mask()
+            blurred = scipy.signal.fftconvolve(weights, np.outer(comb, comb), mode="same")
+            weights = weights + self.sharpening * (weights - blurred)
         return (weights / weights.sum()).astype(np.float32)
+
+    def mask(self) -> np.ndarray:
+        """The unsharp mask's blur, over LR pixels -RADIUS … RADIUS."""
+        taps = np.exp(-0.5 * (np.arange(-RADIUS, RADIUS + 1) / self.halo) ** 2)
+        return taps / taps.sum()
 
     def _gaussian(self, x: np.ndarray) -> np.ndarray:
         cos, sin, y = np.cos(np.radians(self.angle)), np.sin(np.radians(self.angle)), x[:, None]
@@ -88,9 +100,11 @@ class Kernel:
 
     def __str__(self) -> str:
         name = "point sampling" if self.filter == "point" else f"{self.filter} shrinking"
-        if self.along == self.across:
-            return name + (f" after a blur of σ {self.along:.2f}" if self.along else "")
-        return f"{name} after a blur of σ {self.along:.2f} × {self.across:.2f} at {self.angle:.0f}°"
+        if self.along:
+            name += f" after a blur of σ {self.along:.2f}"
+        if self.along != self.across:
+            name += f" × {self.across:.2f} at {self.angle:.0f}°"
+        return name + f", sharpened by {self.sharpening:.0%} at σ {self.halo:.1f}" * bool(self.sharpening)
 
 
 def _sample(hr: np.ndarray, weights: np.ndarray, scale: int) -> np.ndarray:
@@ -132,6 +146,7 @@ class Degradation:
     grey_noise: bool = False  # The same in the three channels.
     codec: str = ""  # One of CODECS.
     quality: int = 100
+    grain: float = 0.0  # The size of the noise's clumps, as a σ in LR pixels.
 
     def __call__(self, hr: np.ndarray, scale: int, rng: np.random.Generator) -> np.ndarray:
         if self.kernel == Kernel("point"):
@@ -141,7 +156,7 @@ class Degradation:
         else:
             lr = _sample(hr, self.kernel.weights(scale), scale)
         if self.noise:
-            lr = lr + rng.normal(0, self.noise, (*lr.shape[:2], 1 if self.grey_noise else 3))
+            lr = lr + self.noise * grain((*lr.shape[:2], 1 if self.grey_noise else 3), self.grain, rng)
         lr = resize.to_uint8(lr.astype(np.float32))
         return compress(lr, self.codec, self.quality, rng) if self.codec else lr
 

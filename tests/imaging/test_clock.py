@@ -39,7 +39,7 @@ def test_each_part_of_a_joined_file_moves_as_one_and_follows_the_last(seed):
     times, streams = _repaired(packets), np.array(packets)[:, 0]
     moves = np.split(times - np.array(packets)[:, 1], np.cumsum([len(part) for part in parts])[:-1])
     assert max(map(np.ptp, moves)) < 1e-6
-    assert 0.039 < np.diff(times[streams == VIDEO]).min() and np.diff(times[streams == VIDEO]).max() < 0.7
+    assert np.diff(times[streams == VIDEO]).min() > 0.039 and np.diff(times[streams == VIDEO]).max() < 0.7
     assert np.diff(times[streams == SOUND]).min() > -0.05
 
 
