@@ -1,6 +1,6 @@
 """Adapts trained weights to LR pictures that have no HR version. The weights set the model's sizes.
 
-    drn-jax adapt LR_FOLDER_OR_VIDEO --weights=x8 --config.data.train=PHOTOS
+    drn-jax adapt LR_FOLDER_OR_VIDEO --config.data.train=PHOTOS
 
 The default makes its pairs with the degradation that it estimates from the LR pictures.
 `--config=configs/adapt.py:paper` is Algorithm 1 as published. docs/adaptation.md compares them.
@@ -20,4 +20,5 @@ def get_config(variant: str = "estimate") -> ConfigDict:
         use_fast_recipe(config)
         config.optimizer.learning_rate = 2e-3
         config.data.degradation = "estimate"
+        config.adapt.drawn_share = 0.25
     return config

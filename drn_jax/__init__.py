@@ -14,7 +14,7 @@ import typing
 if typing.TYPE_CHECKING:
     from drn_jax.inference.predictor import Predictor
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def load(weights: str | os.PathLike[str] = "x4-real", *, tile: int | None = None) -> Predictor:

@@ -61,6 +61,7 @@ def defaults() -> ConfigDict:
 
     adapt = config.adapt = ConfigDict()  # Read by `adapt` alone.
     adapt.unpaired_share = 0.3  # m / (m + n)
+    adapt.drawn_share = 0.0  # Of a batch: drawn pages with all kinds of damage, so that text is not unlearnt.
     adapt.pictures = 200  # At most so many pictures, or frames of a video.
 
     compute = config.compute = ConfigDict()  # None of these changes what the paper's network computes.
@@ -132,7 +133,7 @@ _POSITIVE = (
     *("steps", "batch_size", "crop", "log_every", "eval_every", "checkpoint_every"),
     *("optimizer.learning_rate", "guard.spike", "guard.patience", "adapt.pictures", "data.candidates"),
 )
-_FRACTIONS = ("optimizer.b2", "optimizer.ema", "adapt.unpaired_share")
+_FRACTIONS = ("optimizer.b2", "optimizer.ema", "adapt.unpaired_share", "adapt.drawn_share")
 
 
 def validate(config: ConfigDict) -> None:

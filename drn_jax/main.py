@@ -18,11 +18,17 @@ _DEGRADATIONS = ("bicubic", "nearest", "bd", "jpeg")
 _FORMATS = ("png", "jpg", "jpeg", "webp", "tif", "tiff", "gif", "mp4", "mkv", "mov", "webm")
 
 
-def _add_run_flags(parser: argparse.ArgumentParser, config: str | None) -> None:
+def _add_run_flags(
+    parser: argparse.ArgumentParser, config: str | None = None, weights: str | None = None
+) -> None:
     add = parser.add_argument
     add("--config", default=config, required=not config, help="a config file, such as configs/x4.py:L")
     add("--workdir", help="where the run is kept and resumed from (default: runs/<config>)")
-    add("--weights", required=bool(config), help=f"start from these: {_WEIGHTS}")
+    add(
+        "--weights",
+        default=weights,
+        help=f"start from these: {_WEIGHTS}" + f" (default: {weights})" * bool(weights),
+    )
     add("--dual_weights", help="the duals that go with an official .pt")
     add("--dry_run", action="store_true", help="print parameters, operations, memory and mesh; touch no data")
     add("--cluster", action="store_true", help="find the other hosts from the cluster, as on a TPU pod")
@@ -40,10 +46,10 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
-    _add_run_flags(command("train", "train or resume (the command when none is named)"), None)
+    _add_run_flags(command("train", "train or resume (the command when none is named)"))
     adapt = command("adapt", "adapt weights to LR pictures that have no HR version")
     adapt.add_argument("source", help="a folder of LR pictures, or a video")
-    _add_run_flags(adapt, "configs/adapt.py")
+    _add_run_flags(adapt, "configs/adapt.py", "x4-real")
 
     add = command("eval", "score weights or another tool's pictures, as the paper does").add_argument
     add("sets", nargs="+", metavar="SET_FOLDER", help="HR pictures")
@@ -52,7 +58,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--predictions", action="append", default=[], help="a folder of enlarged pictures; may be repeated")
     add("--scale", type=int, help="needed when no weights give it")
-    add("--degradation", choices=(*_DEGRADATIONS, "files"), default="bicubic", help="files: the set's own LR")
+    add(
+        "--degradation",
+        choices=(*_DEGRADATIONS, "files"),
+        help="how LR is made; files: read the set's own (default: its own pairs, or else bicubic)",
+    )
     add("--self_ensemble", action="store_true", help="average the eight flips and turns")
     add("--output", metavar="DIR", help="write scores.json, the full table and figures here")
 

@@ -1,12 +1,15 @@
 import logging
 import os
+import signal
 import socket
 import types
 
 import pytest
 
-os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
+signal.signal(
+    signal.SIGINT, signal.default_int_handler
+)  # A shell's background jobs ignore it, and pass that on.
 for launcher in (
     "SLURM_STEP_NUM_TASKS",
     "OMPI_COMM_WORLD_SIZE",
@@ -14,6 +17,25 @@ for launcher in (
     "TPU_PROCESS_ADDRESSES",
 ):
     os.environ.pop(launcher, None)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--accelerator", action="store_true", help="run on the GPU or TPU that JAX finds")
+
+
+def pytest_configure(config):
+    """Processes that tests start stay on the CPU, since an accelerator serves one process."""
+    if config.getoption("--accelerator"):
+        # Resuming is compared bit for bit.
+        os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_gpu_deterministic_ops=true"
+        from drn_jax import runtime
+
+        if runtime.on_cpu():
+            raise pytest.UsageError('JAX finds no accelerator. Install "jax[cuda12]" or "jax[tpu]".')
+        # The bounds are float32's. Tests of bfloat16 ask for it by name.
+        named = runtime.compute_dtype
+        runtime.compute_dtype = lambda name="auto": named("float32" if name == "auto" else name)
+    os.environ["JAX_PLATFORMS"] = "cpu"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -42,8 +42,12 @@ def before_and_after(pictures: Sequence[np.ndarray], before: file.Weights, after
 
 def _estimate(path: epath.Path, pictures: Sequence[np.ndarray], scale: int) -> estimate.Estimate:
     """A resumed run keeps the estimate that it began with."""
-    if workdir.earlier_run(path) and (path / ESTIMATE_FILE).exists():
-        return estimate.Estimate.from_json((path / ESTIMATE_FILE).read_text())
+    if workdir.earlier_run(path) and (kept := path / ESTIMATE_FILE).exists():
+        try:
+            return estimate.Estimate.from_json(kept.read_text())
+        except (ValueError, TypeError, KeyError):
+            if hosts.is_first():
+                workdir.keep_damaged(kept, "The pictures are estimated again.")
     return estimate.estimate(pictures, scale)
 
 
@@ -78,10 +82,11 @@ def adapt(
         )
     if estimating:
         degrade = _estimate(path, pictures, scale)
-        _log.info("What the pictures show, with sizes in their own pixels:\n%s", degrade)
 
     with train.prepare(config, path, weights, degrade, pictures) as job:
         if isinstance(degrade, estimate.Estimate) and hosts.is_first():
+            # Only now is a kept estimate known to be of these pictures.
+            _log.info("What the pictures show, with sizes in their own pixels:\n%s", degrade)
             storage.write(job.path / ESTIMATE_FILE, degrade.to_json().encode())
             files.write(job.path / "kernel.png", degrade.picture(scale))
         adapted = loop.run(job)

@@ -38,7 +38,10 @@ def _cut(level: Level, top: int, left: int, bottom: int, right: int) -> np.ndarr
 
 @dataclasses.dataclass(frozen=True)
 class Batches:
-    """The first `unpaired_count` examples of each batch are unpaired and the rest are paired."""
+    """The first `unpaired_count` examples of each batch are unpaired and the rest are paired.
+
+    The last of those come from `beside`, if it is given: as many as its own size.
+    """
 
     pyramids: Sequence[Sequence[Level]]
     seed: int
@@ -48,6 +51,7 @@ class Batches:
     unpaired: Sequence[np.ndarray] = ()  # LR pictures, on the 0-255 scale.
     unpaired_count: int = 0
     candidates: int = 1  # Each paired crop is the most detailed of so many.
+    beside: "Batches | None" = None
 
     @property
     def sides(self) -> list[int]:
@@ -80,17 +84,20 @@ class Batches:
         places = range(self.size) if places is None else places
         memory = np.empty(len(places) * self.example_bytes, np.uint8) if memory is None else memory
         pyramid, paired = self.within(memory, places)
+        own = self.size - (self.beside.size if self.beside else 0)
         for i, place in enumerate(places):
             rng = np.random.default_rng([self.seed, 1, step, place])
             if place < self.unpaired_count:
                 for level in pyramid:
                     level[i] = 0
                 self._cut_unpaired(pyramid[0][i], rng)
-            else:
-                index = step * (self.size - self.unpaired_count) + place - self.unpaired_count
-                epoch, position = divmod(index, len(self.pyramids))
-                picture = _epoch_order(self.seed, epoch, len(self.pyramids))[position]
-                self._cut_paired([level[i] for level in pyramid], self.pyramids[picture], rng)
+                continue
+            source, index = self, step * (own - self.unpaired_count) + place - self.unpaired_count
+            if self.beside and place >= own:
+                source, index = self.beside, step * self.beside.size + place - own
+            epoch, position = divmod(index, len(source.pyramids))
+            picture = _epoch_order(self.seed, epoch, len(source.pyramids))[position]
+            source._cut_paired([level[i] for level in pyramid], source.pyramids[picture], rng)
         return Batch(pyramid, paired)
 
     def _cut_unpaired(self, out: np.ndarray, rng: np.random.Generator) -> None:

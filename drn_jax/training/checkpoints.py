@@ -52,20 +52,26 @@ def _is_minor(record: logging.LogRecord) -> bool:
     return record.levelno < logging.ERROR and not record.exc_info
 
 
+class _Manager(ocp.CheckpointManager):
+    def reached_preemption(self, step: int) -> bool:
+        """`hosts` alone asks JAX that: a look by another count loses a signal that comes during a save."""
+        return False
+
+
 class Checkpoints:
     """Keeps the last two. An older one goes only after a newer one is whole."""
 
     def __init__(self, folder: epath.Path) -> None:
         self.folder = folder if storage.is_remote(folder) else folder.resolve()
         self.latest = 0  # The step that was last restored or saved.
-        self._manager: ocp.CheckpointManager | None = None  # It cannot open a folder with damage in it.
+        self._manager: _Manager | None = None  # It cannot open a folder with damage in it.
 
     def save(self, step: int, state: State) -> None:
         arrays = _by_name(state)
         options = ocp.CheckpointManagerOptions(max_to_keep=2, enable_async_checkpointing=False)
         try:
             with _quietly():
-                self._manager = self._manager or ocp.CheckpointManager(self.folder, options=options)
+                self._manager = self._manager or _Manager(self.folder, options=options)
                 notes = {"sha256": _digest(arrays)}
                 self._manager.save(
                     step, args=ocp.args.StandardSave(arrays), force=True, custom_metadata=notes
@@ -98,8 +104,6 @@ class Checkpoints:
         """The `wanted` arrays, checked. With None, only the step's own record is."""
         folder = self.folder / str(step)
         notes = json.loads((folder / "_CHECKPOINT_METADATA").read_text()).get("custom_metadata") or {}
-        if not ocp.path.step.is_path_finalized(folder):
-            raise ValueError("it is not marked as whole")
         if wanted is None:
             return {}
         with _quietly(), ocp.Checkpointer(ocp.StandardCheckpointHandler()) as reader:

@@ -69,7 +69,7 @@ def describe(plan: Plan, config: ConfigDict) -> str:
     rate, name = (0.3e12, "a small CPU's 0.3") if runtime.on_cpu() else (1e14, "a large accelerator's 100")
     devices = 1 if runtime.on_cpu() else jax.device_count()
     return (
-        f"Model:  DRN {model}; {count(model.shapes['primal']):,} parameters in P, "
+        f"Model:  {model}; {count(model.shapes['primal']):,} parameters in P, "
         f"{count(model.shapes['duals']):,} in the duals\n"
         f"Mesh:   {plan.mesh_shape[0]} (batch) × {plan.mesh_shape[1]} (rows) of "
         f"{jax.devices()[0].device_kind} on {jax.process_count()} host(s), in {jnp.dtype(model.dtype).name}\n"

@@ -9,10 +9,11 @@ import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
+from drn_jax.data import cache, drawn
 from drn_jax.data.batches import Batches
 from drn_jax.data.pairs import through_rgb8
 from drn_jax.errors import UserError
-from drn_jax.imaging import damage, degradations, figures, files
+from drn_jax.imaging import damage, degradations, drawing, figures, files
 from drn_jax.models.model import Params
 from drn_jax.training import hosts, loop, pictures, plan, settings, start, workdir
 from drn_jax.training.validation import Validation
@@ -20,6 +21,7 @@ from drn_jax.weights.file import Weights
 
 _log = logging.getLogger(__name__)
 _OF_ANY_PICTURE = ("nearest", "bd")  # The other degradations know only 8-bit RGB.
+_PAGES = 24
 
 
 def settle(config: ConfigDict, earlier: dict | None = None) -> ConfigDict:
@@ -27,6 +29,8 @@ def settle(config: ConfigDict, earlier: dict | None = None) -> ConfigDict:
     config = settings.checked(config)
     if not config.optimizer.schedule_steps:
         config.optimizer.schedule_steps = earlier["optimizer"]["schedule_steps"] if earlier else config.steps
+    if earlier and "drawn_share" not in earlier["adapt"]:  # Version 0.2 began it, without drawn pages.
+        config.adapt.drawn_share = 0.0
     return config
 
 
@@ -37,12 +41,25 @@ def _degradation(name: str, estimated: degradations.Degrade | None) -> degradati
     return degrade if degrade is None or name in _OF_ANY_PICTURE else functools.partial(through_rgb8, degrade)
 
 
+def _drawn_pages(config: ConfigDict, count: int) -> Batches:
+    """Adapting to photos alone would undo what the weights know of print and line art."""
+    model, degrade = config.model, functools.partial(damage.wild, video=False)  # Video needs an extra.
+    pyramids = cache.pyramids(drawn.pages(str(_PAGES)), model.scale, config.data.cache, model.channels)
+    return Batches(
+        pyramids, config.seed, count, config.crop, functools.partial(through_rgb8, degrade), (), 0, 3
+    )
+
+
 def _batches(
     config: ConfigDict, pyramids: list, degrade: degradations.Degrade | None, unpaired: Sequence[np.ndarray]
 ) -> Batches:
     share, size = config.adapt.unpaired_share if unpaired else 0, config.batch_size
     count = min(max(round(share * size), share > 0), size - 1)
-    return Batches(pyramids, config.seed, size, config.crop, degrade, unpaired, count, config.data.candidates)
+    pages = min(round(config.adapt.drawn_share * size), size - count - 1)
+    beside = _drawn_pages(config, pages) if unpaired and pages and config.crop <= drawing.SIDE else None
+    return Batches(
+        pyramids, config.seed, size, config.crop, degrade, unpaired, count, config.data.candidates, beside
+    )
 
 
 @contextlib.contextmanager

@@ -93,7 +93,8 @@ def _refuse(path: epath.Path, old: dict[str, Any], new: dict[str, Any]) -> None:
 def check_config(path: epath.Path, earlier: dict[str, Any], config: ConfigDict) -> None:
     # A setting that is newer than the run had its default then.
     old = config_lib.flatten(config_lib.defaults().to_dict()) | config_lib.flatten(earlier)
-    new = config_lib.flatten(config.to_dict())
+    new = dict.fromkeys(name for name in old if name.startswith("loss."))  # A term may have been dropped.
+    new |= config_lib.flatten(config.to_dict())
     _refuse(path, old, {name: value for name, value in new.items() if not name.startswith(_FREE)})
 
 

@@ -6,11 +6,13 @@ import pytest
 import scipy.ndimage
 import skimage.data
 from helpers import FIXTURES, flags, photo
-from PIL import Image
+from PIL import Image, ImageFilter
 
+from drn_jax import config_files
 from drn_jax.adaptation import estimate, family, footage
 from drn_jax.errors import UserError
 from drn_jax.imaging import files, resize
+from drn_jax.training import train
 from drn_jax.weights import file, lookup
 
 SMALL = FIXTURES / "vectors/x2_b2_f8/weights.safetensors"
@@ -55,6 +57,36 @@ def test_the_estimator_finds_jpeg(tmp_path):
     assert len(qualities) > 100 and np.median(qualities) == pytest.approx(50, abs=15)
 
 
+def test_the_estimator_finds_heavy_coarse_grain():
+    def degrade(hr):
+        lr = resize.shrink(hr, 4)
+        grain = scipy.ndimage.gaussian_filter(np.random.default_rng(0).normal(size=lr.shape[:2]), 0.8)
+        return resize.to_uint8(lr + 25 * grain[..., None] / grain.std())
+
+    draws, _ = _estimate(degrade)
+    assert np.median([draw.noise for draw in draws]) == pytest.approx(25, rel=0.25)
+    assert np.median([draw.grain for draw in draws]) == pytest.approx(0.8, abs=0.25)
+    assert np.mean([draw.grey_noise for draw in draws]) > 0.8
+
+
+def test_the_estimator_finds_halos():
+    mask = ImageFilter.UnsharpMask(1.2, 130, 0)
+    draws, _ = _estimate(lambda hr: np.asarray(Image.fromarray(resize.shrink(hr, 4)).filter(mask)))
+    assert np.mean([draw.kernel.sharpening > 0 for draw in draws]) > 0.7
+
+
+def test_drawn_pages_come_beside_the_photos_but_not_in_a_run_of_version_0_2(tmp_path):
+    files.write(tmp_path / "in/flat.png", np.full((64, 64, 3), 77, np.uint8))
+    settings = {"data.train": tmp_path / "in", "data.degradation": "bicubic", "crop": 64}
+    config = config_files.load("configs/adapt.py", flags(settings))
+    with train.prepare(config, tmp_path / "run", unpaired=[photo(16, 16)]) as job:
+        hr = np.stack([job.batches(step).pyramid[-1] for step in range(6)])
+        assert (job.batches(3, [7, 2]).pyramid[-1] == hr[3, [7, 2]]).all()
+    assert (hr[:, 2:6] == 77).all() and np.median(hr[:, 6:].std(axis=(2, 3, 4))) > 30
+    earlier = {"optimizer": {"schedule_steps": 800}, "adapt": {"unpaired_share": 0.3, "pictures": 200}}
+    assert train.settle(config, earlier).adapt.drawn_share == 0
+
+
 def test_video_is_sampled_evenly_without_bars_or_blank_frames(tmp_path):
     frames = [np.pad(photo(32, 48) // 4 + 2 * i, ((8, 8), (0, 0), (0, 0))) for i in range(20, 80)]
     for rate in (Fraction(25), Fraction(1, 4)):  # The long one is sampled by seeking.
@@ -83,7 +115,7 @@ def test_adapting_offline_without_duals_and_resuming(cli, photos, tmp_path):
     )
     before = start.read_bytes()
 
-    def adapt(name, steps):
+    def adapt(name, steps, source=photos, status=0):
         settings = {
             "steps": steps,
             "optimizer.schedule_steps": 4,
@@ -92,7 +124,12 @@ def test_adapting_offline_without_duals_and_resuming(cli, photos, tmp_path):
             "log_every": 1,
         }
         return cli(
-            "adapt", photos, f"--weights={start}", f"--workdir={tmp_path / name}", *flags(settings)
+            "adapt",
+            source,
+            f"--weights={start}",
+            f"--workdir={tmp_path / name}",
+            *flags(settings),
+            status=status,
         ).err
 
     said = adapt("whole", 4)
@@ -101,7 +138,10 @@ def test_adapting_offline_without_duals_and_resuming(cli, photos, tmp_path):
     )
     assert all((tmp_path / "whole" / name).exists() for name in ("kernel.png", "before_after.png"))
     adapt("parts", 2)
-    adapt("parts", 4)
+    said = adapt("parts", 4, photos / "0.png", status=1)
+    assert "unpaired pictures" in said and "Kernel:" not in said
+    (tmp_path / "parts/estimate.json").write_text('[{"kernel": ')
+    assert "estimate.json is damaged" in adapt("parts", 4)
     assert lookup.load(tmp_path / "parts").digest() == lookup.load(tmp_path / "whole").digest()
     assert start.read_bytes() == before
     said = cli(

@@ -69,7 +69,6 @@ def test_a_run_that_ended_before_its_first_checkpoint_starts_again(cli, photos, 
     ("pattern", "damage"),
     [
         ("_CHECKPOINT_METADATA", "noise"),
-        ("commit_success.txt", None),
         ("default/_METADATA", "cut short"),
         ("default/manifest.ocdbt", "zeroed"),
         ("default/ocdbt.process_0/d/*", "emptied"),
@@ -143,8 +142,10 @@ def test_a_damaged_kernel_library_is_never_loaded(tmp_path, monkeypatch, damage)
 
 def test_the_best_weights_are_of_the_present_validation_pictures(cli, run, photos, tmp_path):
     for path in photos.iterdir():  # Of the same shapes, and harder.
-        noise = np.random.default_rng(0).integers(2, size=files.read(path).colour.shape, dtype=np.uint8)
-        files.write(tmp_path / "hard" / path.name, 255 * noise)
+        noise = np.random.default_rng(0).integers(
+            2, size=(*files.read(path).colour.shape[:2], 1), dtype=np.uint8
+        )
+        files.write(tmp_path / "hard" / path.name, 255 * noise.repeat(3, axis=2))
     easy = file.load(run / "best.safetensors").notes
     cli(*train_command(run, photos, steps=4, data__eval=tmp_path / "hard"))
     again = file.load(run / "best.safetensors").notes

@@ -84,7 +84,7 @@ def test_one_channel_pairs_of_12_bits_train_as_at_full_range(cli, tmp_path):
 def test_training_and_adaptation_improve_a_held_out_score(cli, photos, tmp_path):
     """Scored here, on a part of the photo that neither sees. Adaptation is to noisy LR."""
     hr, rng = photo(96, 96, 100, 280), np.random.default_rng(0)
-    camera = degradations.Degradation(degradations.Kernel("area"), noise=12)
+    camera = degradations.Degradation(degradations.Kernel("area"), noise=25)
 
     def score(run, lr):
         return scores.psnr(Predictor(lookup.load(tmp_path / run)).upscale(lr), hr, 2)

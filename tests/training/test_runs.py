@@ -9,8 +9,9 @@ import signal
 import filelock
 import numpy as np
 import pytest
-from helpers import FIXTURES, photo, train_command
+from helpers import FIXTURES, TINY, flags, photo, train_command
 
+from drn_jax import config_files
 from drn_jax.errors import UserError
 from drn_jax.imaging import files
 from drn_jax.training import logs, mesh, workdir
@@ -64,6 +65,10 @@ def test_a_changed_run_is_named_and_more_steps_keep_the_schedule(cli, photos, tm
         "loss.dual_weight: was 0.1, now 1.0"
         in cli(*train_command(run, photos, loss__dual_weight=1), status=1).err
     )
+    record = json.loads((run / "config.json").read_text())
+    with pytest.raises(UserError, match="features_weight: was 2, now None"):
+        with_a_term = record | {"loss": record["loss"] | {"features_weight": 2}}
+        workdir.check_config(run, with_a_term, config_files.load("configs/x4.py", flags(TINY)))
     shutil.copytree(photos, moved := tmp_path / "moved")
     cli(*train_command(run, moved, steps=3, optimizer__schedule_steps=0))
     assert json.loads((run / "config.json").read_text())["optimizer"]["schedule_steps"] == 20

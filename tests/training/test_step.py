@@ -47,6 +47,32 @@ def test_masked_targets_and_accumulation_change_no_gradient(setup):
     assert relative(_flat(in_parts(params, batch)), wanted) < 1e-5
 
 
+@pytest.mark.parametrize("remat", [False, True])
+def test_a_bfloat16_step_follows_float32s(setup, remat):
+    recipe, params, _ = setup
+    crops = [photo(32, 32, 50 * i) for i in range(4)]
+    batch = Batch(tuple(np.stack([resize.shrink(x, n) for x in crops]) for n in (4, 2, 1)), np.arange(4) > 0)
+
+    def stepped(**model):
+        ours = dataclasses.replace(recipe, model=dataclasses.replace(recipe.model, **model))
+        train_step, state, seen = (
+            jax.jit(functools.partial(step.train_step, ours)),
+            step.new_state(ours, params),
+            [],
+        )
+        for _ in range(3):
+            state, terms = train_step(state, batch)
+            seen.append(float(terms["loss"]))
+        assert state.guard.accepted == 3 and {x.dtype.name for x in jax.tree.leaves(state.params)} == {
+            "float32"
+        }
+        return seen, _flat(state.optimizer["primal"][0].mu)
+
+    (wanted, gradient), (seen, rounded) = stepped(), stepped(dtype=jax.numpy.bfloat16, remat=remat)
+    assert seen[0] > seen[1] > seen[2] and seen == pytest.approx(wanted, rel=2**-8)
+    assert 1e-5 < relative(rounded, gradient) < 2**-5
+
+
 def test_the_unpaired_dual_term(setup):
     recipe, params, batch = setup
     model, lr = recipe.model, batch.pyramid[0].astype(np.float32)
