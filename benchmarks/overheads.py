@@ -4,7 +4,7 @@ python benchmarks/overheads.py FOLDER_OF_2K_PNGS [--only pipeline loop start]
 """
 
 import argparse
-import functools
+import contextlib
 import itertools
 import os
 import pathlib
@@ -27,7 +27,7 @@ from drn_jax import config as config_lib
 from drn_jax import runtime
 from drn_jax.data import cache, sources
 from drn_jax.data.batches import Batches
-from drn_jax.imaging import files
+from drn_jax.imaging import damage, files
 from drn_jax.training import logs, mesh
 
 
@@ -41,16 +41,33 @@ def _spread(values: list[float], form: str) -> str:
 
 
 def pipeline(photos: str, folder: pathlib.Path) -> None:
+    """Crops a second as the loop gets them, on one core and on all, in turns."""
     pyramids, devices = cache.pyramids(sources.folder(photos), 4), mesh.create((jax.device_count(), 1))
-    for count in (max(1, len(pyramids) // 8), len(pyramids)):
-        load, rates = functools.partial(mesh.load, Batches(pyramids[:count], 0, 32, 384), devices), []
-        for first in range(0, 700, 100):
-            began = time.perf_counter()
-            for batch in mesh.prefetch(load, range(first, first + 100)):
-                jax.block_until_ready(batch)
-            rates.append(32 * 100 / (time.perf_counter() - began))
-        memory = psutil.Process().memory_info().rss / 2**30
-        print(f"Pipeline, {count} pictures: {_spread(rates, '.0f')} crops a second; {memory:.2f} GiB")
+    cores = sorted(os.sched_getaffinity(0))
+
+    def rate(batches: Batches, steps: int, allowed: list[int]) -> float:
+        for thread in psutil.Process().threads():
+            os.sched_setaffinity(thread.id, allowed)
+        with contextlib.closing(mesh.feed(batches, devices, range(10**6))) as fed:
+            marks = [
+                time.perf_counter() for _ in map(jax.block_until_ready, itertools.islice(fed, 10 + steps))
+            ]
+        return batches.size * steps / (marks[-1] - marks[9])
+
+    for name, crop, degradation, candidates, steps in (
+        ("x4", 384, "bicubic", 1, 300),
+        ("x4_fast", 192, "bicubic", 8, 300),
+        ("x4_fast with real", 192, "real", 8, 60),
+        ("x4_fast with wild", 192, "wild", 8, 40),
+    ):
+        batches = Batches(pyramids, 0, 32, crop, damage.for_training(degradation), candidates=candidates)
+        one, every = np.array(
+            [[rate(batches, steps, some) for some in (cores[:1], cores)] for _ in range(3)]
+        ).T
+        print(
+            f"{name}: {np.median(one):.0f} crops a second on one core and {np.median(every):.0f} on "
+            f"{len(cores)}, {_spread(list(every / one), '.2f')} times as many"
+        )
 
 
 def loop(photos: str, folder: pathlib.Path) -> None:

@@ -31,6 +31,7 @@ SETTINGS = {
     **{"batch_size": 2, "crop": 32, "log_every": 1},  # So that a CPU can do it.
     **{"compute.dtype": "bfloat16", "data.tfds_dir": "gs://bucket/tfds"},
 }
+_PATIENCE = 900  # Seconds for the hosts to end.
 
 
 def _variants(photos: Sequence[np.ndarray], numbers: range) -> Iterator[bytes]:
@@ -60,7 +61,10 @@ class Pod:
 
     def finish(self, status: int) -> str:
         """What the first host said. A host that ends in another way ends the rehearsal."""
+        deadline = time.monotonic() + _PATIENCE
         while None in (ends := [host.poll() for host in self.hosts]) and set(ends) <= {None, status}:
+            if time.monotonic() > deadline:
+                break
             time.sleep(0.1)
         said = [(self.folder / f"host{host}.log").read_text() for host in range(2)]
         if ends != [status] * 2:

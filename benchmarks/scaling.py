@@ -10,22 +10,23 @@ import argparse
 
 from drn_jax import config_files
 from drn_jax.evaluation import table
-from drn_jax.models import cost, drn
-from drn_jax.training import mesh
+from drn_jax.models import cost
+from drn_jax.models.model import count
+from drn_jax.training import mesh, settings
 
 
 def _seconds(name: str, chips: int, flags: argparse.Namespace) -> tuple[tuple[int, int], float, float, int]:
     config = config_files.load(f"configs/{name}.py")
-    model = drn.DRN(config.model.scale, config.model.blocks, config.model.width)
+    model = settings.model(config)
     side = config.crop // model.scale
     shape = mesh.shape(chips, config.batch_size, side)
     compute = 6 * cost.per_pixel(model).multiply_adds * side**2 * config.batch_size / chips / flags.flops
-    sent, messages = 2 * 4 * drn.count(model.shapes) * (chips - 1) / chips, 1
+    sent, messages = 2 * 4 * count(model.shapes) * (chips - 1) / chips, 1
     for stage in range(model.stages if shape[1] > 1 else 0):
         channels = model.shapes["primal"][f"stage{stage}"]["blocks"]["conv1"]["bias"].shape[-1]
-        swaps = 2 * 2 * model.blocks  # Two convolutions a block, forward and backward.
+        swaps = 2 * 2 * config.model.blocks  # Two convolutions a block, forward and backward.
         sent += swaps * 2 * (side << stage) * channels * 2  # Two bfloat16 rows each.
-        messages += swaps + 2 * model.blocks
+        messages += swaps + 2 * config.model.blocks
     return shape, compute, sent / flags.bandwidth + messages * flags.latency, config.steps
 
 
