@@ -33,7 +33,8 @@ def _unsharpened(rng: np.random.Generator) -> Kernel:
 
 
 def draw(rng: np.random.Generator) -> Degradation:
-    noise = float(np.exp(rng.uniform(np.log(1), np.log(45)))) if rng.random() < 0.45 else 0.0
+    # As often, and from as faint, as in `damage.wild`.
+    noise = float(np.exp(rng.uniform(np.log(1.5), np.log(45)))) if rng.random() < 0.36 else 0.0
     return Degradation(
         draw_kernel(rng),
         noise=noise,

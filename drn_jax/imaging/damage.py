@@ -66,11 +66,11 @@ def enlarged_before(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """It was once smaller, and the noise and blocks that it had then were enlarged with it."""
     (height, width), factor = image.shape[:2], _between(rng, 1.15, 2.5)
     size = max(1, round(width / factor)), max(1, round(height / factor))
-    down = rng.choice([_FILTERS.HAMMING, _FILTERS.BILINEAR, _FILTERS.BICUBIC, _FILTERS.LANCZOS])
+    down = int(rng.choice([_FILTERS.HAMMING, _FILTERS.BILINEAR, _FILTERS.BICUBIC, _FILTERS.LANCZOS]))
     small = np.asarray(Image.fromarray(image).resize(size, down))
     for harm, chance in ((noisy, 0.2), (saved, 0.35)):
         small = harm(small, rng) if rng.random() < chance else small
-    up = rng.choice([_FILTERS.BILINEAR, _FILTERS.BICUBIC, _FILTERS.LANCZOS])
+    up = int(rng.choice([_FILTERS.BILINEAR, _FILTERS.BICUBIC, _FILTERS.LANCZOS]))
     return np.asarray(Image.fromarray(small).resize((width, height), up))
 
 

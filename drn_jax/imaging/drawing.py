@@ -33,7 +33,7 @@ class _Panel:
     def ground(self) -> Colour:
         if self.rng.random() < 0.4:
             return (255,) * 3 if self.light else (int(self.rng.integers(40)),) * 3
-        return self.colour(self.rng.choice([140, 215]), 255) if self.light else self.colour(0, 100)
+        return self.colour(int(self.rng.choice([140, 215])), 255) if self.light else self.colour(0, 100)
 
     def ink(self) -> Colour:
         if self.rng.random() < 0.55:
@@ -44,7 +44,7 @@ class _Panel:
     def font(self, size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
         if not self.fonts:
             return ImageFont.load_default(size)
-        return ImageFont.truetype(io.BytesIO(self.fonts[self.rng.integers(len(self.fonts))]), size)
+        return ImageFont.truetype(io.BytesIO(self.fonts[int(self.rng.integers(len(self.fonts)))]), size)
 
     def words(self, count: int) -> str:
         """Random letters and digits, so that a network learns to read strokes and not to guess words."""
@@ -67,9 +67,8 @@ class _Panel:
             size = self.size(44, 130) if self.rng.random() < 0.75 else self.size(26, 300)
             font, ink, leading = self.font(size), self.ink(), round(size * self.rng.uniform(1.05, 1.6))
             for _ in range(self.rng.integers(1, 6)):
-                self.pen.text(
-                    (self.rng.integers(-size, size), top), self.words(2400 // size // 3 + 1), ink, font
-                )
+                left = int(self.rng.integers(-size, size))
+                self.pen.text((left, top), self.words(2400 // size // 3 + 1), ink, font)
                 top += leading
             if self.rng.random() < 0.15:
                 self.pen.line([0, top, _PANEL, top], ink, self.size(2, 12))

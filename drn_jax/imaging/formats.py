@@ -212,7 +212,7 @@ def _ppm(stream: IO[bytes]) -> Header:
             values = np.array(re.sub(rb"#.*", b"", data).split()[:count]).astype(np.uint16)
         else:
             values = np.frombuffer(data, dtype.newbyteorder(">"), count)
-        levels = np.linspace(0, np.iinfo(dtype).max, white + 1).round().astype(dtype)
+        levels = np.linspace(0, 256**dtype.itemsize - 1, white + 1).round().astype(dtype)
         return Picture(levels[values].reshape(height, width, channels))
 
     if not (height and width and 0 < white < 2**16):

@@ -21,7 +21,7 @@ class Place(NamedTuple):
 
     extent: np.ndarray
     core: np.ndarray
-    means: list
+    means: list | None
     use_means: bool
 
 
@@ -50,9 +50,8 @@ def place(model: Model, extent: np.ndarray, core: np.ndarray, means: list | None
 @functools.cache
 def _blank_means(model: Model) -> list:
     lr, box = np.zeros((1, 16, 16, model.channels), np.float32), np.zeros((2, 2), np.int32)
-    means = jax.eval_shape(
-        functools.partial(run, model), model.shapes, lr, Place(box[0], box, None, False)
-    ).means  # type: ignore[arg-type]
+    unknown = Place(box[0], box, None, False)
+    means = jax.eval_shape(functools.partial(run, model), model.shapes, lr, unknown).means
     return jax.tree.map(lambda mean: np.zeros(mean.shape, mean.dtype), means)
 
 

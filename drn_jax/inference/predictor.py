@@ -123,7 +123,7 @@ class Predictor:
         pixels, memory = math.prod(job.size), runtime.device_memory() // 2
         modest = min(memory, CPU_MEMORY) if runtime.on_cpu() else memory
         if self._tile:
-            most = unavoidable = (self._tile + 2 * getattr(self.model.primal, "reach", OVERLAP)) ** 2
+            most = unavoidable = float(self._tile + 2 * getattr(self.model.primal, "reach", OVERLAP)) ** 2
         elif pixels > _ALWAYS_FITS:
             most, unavoidable = self._pixels_in(modest, pixels), self._pixels_in(memory, pixels)
         else:

@@ -1,6 +1,7 @@
 """The ways in which one picture goes through the network: whole, padded, or in tiles of two kinds."""
 
 import dataclasses
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -18,6 +19,11 @@ _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 class NotFiniteError(UserError):
     """The network gave NaN or infinity."""
+
+
+class _OnHost(NamedTuple):
+    sr: np.ndarray
+    means: list
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,10 +56,10 @@ class Rendering:
         window, areas = tuple(np.ptp(grid[0].seen, axis=0).tolist()), [tile.area for tile in grid]
         samples, extent, core = tiles.samples(self.lr)
 
-        def sampled(means: list | None) -> forward.Result:
+        def sampled(means: list | None) -> _OnHost:
             return self._call(samples, forward.place(self.model, extent, core, means), rounding=False)
 
-        before, _, means = sampled(None)
+        before, means = sampled(None)
         for _ in range(_MAX_PASSES):
             bar = progress.bar(grid, "Tiles", "tile", delay=3, leave=False)
             measured = [self._tile(tile, window, means) for tile in bar]
@@ -95,11 +101,11 @@ class Rendering:
         """Writes a tile's part of the result, and returns the means over that part."""
         seen, core, scale = tiles.cut(self.lr, tile.seen), tile.core - tile.seen[0], self.model.scale
         place = forward.place(self.model, np.array(seen.shape[:2]), core, means)
-        sr, _, measured = self._call(tiles.pad(seen, window)[None], place)
+        sr, measured = self._call(tiles.pad(seen, window)[None], place)
         self.store(tiles.cut(self.out, tile.core * scale), tiles.cut(sr[0], core * scale))
         return measured
 
-    def _call(self, lr: np.ndarray, place: forward.Place | None, rounding: bool = True) -> forward.Result:
+    def _call(self, lr: np.ndarray, place: forward.Place | None, rounding: bool = True) -> _OnHost:
         channels = self.model.channels
         rounded = rounding and (self.out.dtype, self.white, lr.shape[3]) == (np.uint8, 255, channels)
         lr = np.broadcast_to(depth.to_levels(lr, self.white), (*lr.shape[:3], channels))
@@ -112,4 +118,4 @@ class Rendering:
             ) from error
         if not result.finite:
             raise NotFiniteError("The network's output is not finite: its weights are broken. Use others.")
-        return result
+        return _OnHost(result.sr, result.means)

@@ -80,7 +80,7 @@ class Model:
     def dual(self) -> nn.Module:
         return Halve(hidden=getattr(self.primal, "dual_width", _DUAL_WIDTH), features=self.channels)
 
-    def _mode(self, train: bool) -> dict[str, bool]:
+    def _mode(self, train: bool) -> dict[str, Any]:
         return {"train": train} if "train" in inspect.signature(self.primal.__call__).parameters else {}
 
     def _padded(self, lr: jax.Array) -> jax.Array:

@@ -5,6 +5,8 @@ the same shapes. So the inside is copied, the new way down is set to feed it wha
 and the new way up starts as a bilinear doubling of its output.
 """
 
+from typing import Any
+
 import jax
 import numpy as np
 
@@ -24,7 +26,8 @@ def larger(model: Model) -> Model:
         raise UserError(
             f"{model} cannot grow. That takes an RGB DRN of scale 2 or 4 and an even width of 8 or more."
         )
-    return Model.of(**model.settings | {"scale": 2 * model.scale, "width": width // 2})
+    settings: dict[str, Any] = model.settings | {"scale": 2 * model.scale, "width": width // 2}
+    return Model.of(**settings)
 
 
 def _feed_the_inside(new: Params, old: Params) -> None:

@@ -50,5 +50,6 @@ def features(images: jax.Array) -> Iterator[jax.Array]:
     for stage in _STAGES:
         x = _pooled(x)
         for i in stage:
-            x = convolution.convolve(x, *map(jnp.asarray, _layers()[i]), 1, True, None)
+            kernel, bias = map(jnp.asarray, _layers()[i])
+            x = convolution.convolve(x, kernel, bias, stride=1, relu=True, extent=None)
         yield x * jax.lax.rsqrt(jnp.square(x).sum(axis=-1, keepdims=True) + 1e-6)
