@@ -9,10 +9,12 @@ import json
 import logging
 import os
 import pathlib
+import re
 import socket
 import sys
 import threading
 import time
+import urllib.parse
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -124,6 +126,14 @@ def bucket() -> Iterator[dict[str, str]]:
                 super().handle_one_request()
             answer, self.wfile = self.wfile, wire
             wire.write(answer.getbuffer())
+
+        def do_GET(self) -> None:
+            """ArrayRecord asks for a file's last bytes, a kind of range that the emulator passes over."""
+            if last := re.fullmatch(r"bytes=-(\d+)", self.headers.get("Range", "")):
+                name = urllib.parse.unquote(urllib.parse.urlsplit(self.path).path.partition("/o/")[2])
+                start = max(0, len(store.get_file("bucket", name)) - int(last[1]))
+                self.headers.replace_header("Range", f"bytes={start}-")
+            super().do_GET()
 
         def end_headers(self) -> None:  # TensorStore needs this header, which the emulator leaves out.
             self.send_header("x-goog-generation", str(time.time_ns() // 1000))

@@ -65,8 +65,14 @@ def entries(source: str, data_dir: str | None) -> list[Entry]:
     lock = threading.Lock()
 
     def open_record(index: int) -> io.BytesIO:
-        with lock:
-            return io.BytesIO(records[index][key])
+        try:
+            with lock:
+                return io.BytesIO(records[index][key])
+        except RuntimeError as error:  # ArrayRecord's, for any cause.
+            raise UserError(
+                f"{builder.data_dir} cannot be read ({str(error).split(':')[0]}). If it is damaged, delete "
+                "it, and it is prepared again."
+            ) from None
 
     # The description is written anew whenever the set is.
     version = f"{builder.info.splits[split].num_bytes}-{stamp(builder.data_path / 'dataset_info.json')}"

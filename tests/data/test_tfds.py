@@ -55,6 +55,17 @@ def test_div2k_is_fetched_once_and_trained_on(server, cli, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "harm", [lambda data: data[:-70_000], lambda data: data[:999] + bytes(99) + data[1098:]]
+)
+def test_a_damaged_prepared_set_is_named(server, tmp_path, harm):
+    assert _is_whole(tmp_path)
+    (path,) = (tmp_path / "tfds").rglob("*.array_record*")
+    path.write_bytes(harm(path.read_bytes()))
+    with pytest.raises(UserError, match="div2k_hr/train.*delete it"):
+        sources.resolve("tfds:div2k", 2, str(tmp_path / "tfds"))[0].read()
+
+
+@pytest.mark.parametrize(
     ("faults", "going_on"),
     [
         (["drop"], [True]),

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 
 import clips
 import numpy as np
@@ -139,3 +140,27 @@ def test_twenty_kills(cli, source, repeater, monkeypatch):
     assert said.count("status -") == 20 and said.endswith("status 0\n")
     _assert_same(source.with_name("a_x2.mp4"), source.parent.parent / "a.mp4")
     assert sorted(os.listdir(source.parent)) == ["a.ts", "a_x2.mp4"]
+
+
+_PEAK = """
+import sys, stand_in
+from drn_jax import main
+from drn_jax.inference import predictor
+
+predictor.Predictor = stand_in.Repeater
+assert main.main(sys.argv[1:]) == 0
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_is_flat_over_a_clip_ten_times_as_long(tmp_path, monkeypatch):
+    """The extra frames are 130 MB as they are read, and their sound 35 MB."""
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [ROOT, ROOT / "tests"])))
+    megabytes = []
+    for seconds in (10, 100):
+        source = clips.make(tmp_path / f"{seconds}.mkv", "-c:a pcm_f32le", seconds, 25, "160x120", channels=2)
+        (said,) = finish(python("-c", _PEAK, "upscale", source, "--scale=1.25", "--format=mp4"))
+        megabytes.append(int(said.split()[-1]) / 1024)
+    print(megabytes)
+    assert megabytes[1] < megabytes[0] + 20

@@ -61,7 +61,9 @@ def test_the_main_job_from_download_to_resume_on_two_hosts(tmp_path, monkeypatch
     # The second start then compiles nothing, though the hosts have a cache each.
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", os.path.join(os.environ["DRN_JAX_CACHE"], "xla"))
     monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
-    files.write(tmp_path / "a.png", photo(128, 128))
+    files.write(
+        tmp_path / "a.png", photo(512, 512, 0, 0)
+    )  # ArrayRecord reads a file under 1 MiB in one piece.
     small = {name: value for name, value in TINY.items() if name.startswith("model.")}
     words = flags(small | {"optimizer.learning_rate": 3e-3})
     assert rehearsal.main([str(tmp_path), "--pictures=4", "--steps=40", *words]) == 0
