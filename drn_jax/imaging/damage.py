@@ -35,18 +35,24 @@ def _kernel(rng: np.random.Generator) -> Kernel:
     return Kernel(name, along, along / 2, 30.0 * rng.integers(6))
 
 
-def noisy(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _grain(shape: tuple[int, ...], size: float, rng: np.random.Generator) -> np.ndarray:
+    """Weaker the coarser it is. At one σ, clumps hide far more of a picture than single pixels do, and a
+    network that has met strong clumps blurs every noisy picture."""
+    return degradations.grain(shape, size, rng) / max(1, 3 * size)
+
+
+def noisy(image: np.ndarray, rng: np.random.Generator, strength: float = 1) -> np.ndarray:
     """Film's grain and a sensor's noise: fine or coarse, grey or coloured, and uneven in brightness."""
     grey = np.array_equal(image[..., 0], image[..., 1])
-    noise = degradations.grain((*image.shape[:2], 1), rng.uniform(0.3, 1.2) * (rng.random() < 0.45), rng)
-    if rng.random() < (0.1 if grey else 0.65):
-        colour = degradations.grain(image.shape, rng.uniform(0.3, 1.5) * (rng.random() < 0.35), rng)
-        share = 1.0 if rng.random() < 0.6 else rng.random()
+    noise = _grain((*image.shape[:2], 1), rng.uniform(0.3, 1.2) * (rng.random() < 0.45), rng)
+    if rng.random() < (0.1 if grey else 0.7):
+        colour = _grain(image.shape, rng.uniform(0.3, 1.5) * (rng.random() < 0.35), rng)
+        share = 1.0 if rng.random() < 0.7 else rng.random()
         noise = np.sqrt(1 - share) * noise + np.sqrt(share) * colour
     if rng.random() < 0.3:  # Shot noise grows with the light; after gamma, read noise fills the shadows.
         noise = noise * ((image + np.float32(25)) / 128) ** rng.uniform(-0.5, 0.5)
-    level = _between(rng, 1.5, 15) if rng.random() < 0.55 else rng.uniform(10, 40)
-    return resize.to_uint8(image + level * noise)
+    level = _between(rng, 1.5, 15) if rng.random() < 0.45 else rng.uniform(10, 40)
+    return resize.to_uint8(image + strength * level * noise)
 
 
 def sharpened(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -68,7 +74,7 @@ def enlarged_before(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     size = max(1, round(width / factor)), max(1, round(height / factor))
     down = int(rng.choice([_FILTERS.HAMMING, _FILTERS.BILINEAR, _FILTERS.BICUBIC, _FILTERS.LANCZOS]))
     small = np.asarray(Image.fromarray(image).resize(size, down))
-    for harm, chance in ((noisy, 0.2), (saved, 0.35)):
+    for harm, chance in ((functools.partial(noisy, strength=1 / factor), 0.2), (saved, 0.35)):
         small = harm(small, rng) if rng.random() < chance else small
     up = int(rng.choice([_FILTERS.BILINEAR, _FILTERS.BICUBIC, _FILTERS.LANCZOS]))
     return np.asarray(Image.fromarray(small).resize((width, height), up))
