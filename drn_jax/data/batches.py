@@ -118,7 +118,7 @@ class Batches:
     def _cut_paired(self, outs: list[np.ndarray], levels: Sequence[Level], rng: np.random.Generator) -> None:
         side, scale = len(outs[0]), 2 ** (len(levels) - 1)
         top, left = self._corner(levels[0], side, rng).tolist()
-        way = int(rng.integers(8))
+        way = 0 if levels[0].upright else int(rng.integers(8))
         for i, (out, level) in enumerate(zip(outs, levels, strict=True)):
             _copy_turned(out, _cut(level, top << i, left << i, (top + side) << i, (left + side) << i), way)
         if self.degrade and not levels[0].own:

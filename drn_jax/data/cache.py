@@ -41,6 +41,7 @@ class Level:
     dtype: str = "uint8"
     white: float = 255  # The same for a whole pyramid.
     own: bool = False  # It is the user's own LR picture.
+    upright: bool = False  # As its entry says. The cache does not keep it.
 
     @property
     def digest(self) -> str:
@@ -175,4 +176,8 @@ def pyramids(
             f"The decoded pictures need {needed / 1e9:.2f} GB in {root}, which has "
             f"{free / 1e9:.2f} GB free. Make room, or name another disk with --config.data.cache."
         )
-    return entries.each(lambda i: found[i] or cache.fill(pictures[i]), range(len(pictures)), "Decoding")
+    made = entries.each(lambda i: found[i] or cache.fill(pictures[i]), range(len(pictures)), "Decoding")
+    return [
+        [dataclasses.replace(level, upright=entry.upright) for level in levels]
+        for entry, levels in zip(pictures, made, strict=True)
+    ]

@@ -42,8 +42,9 @@ def pages(source: str) -> list[Entry]:
     fonts = _fonts(folder) if folder else []
     recipe = [pathlib.Path(drawing.__file__).read_bytes(), PIL.__version__.encode(), *fonts]
     version = hashlib.sha256(b"".join(recipe)).hexdigest()
-    size = drawing.SIDE, drawing.SIDE
+    # A small network that meets letters in all eight ways learns none of them, and reads "e" as "o".
+    page = functools.partial(Entry, version=version, known_size=(drawing.SIDE,) * 2, upright=True)
     return [
-        Entry(f"drawn-{i}", f"drawn:{folder}:{i}", version, functools.partial(_encoded, i, fonts), {}, size)
+        page(f"drawn-{i}", f"drawn:{folder}:{i}", open=functools.partial(_encoded, i, fonts))
         for i in range(int(count))
     ]

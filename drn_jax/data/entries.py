@@ -32,6 +32,7 @@ class Entry:
     shrunk: Mapping[int, "Entry"] = dataclasses.field(default_factory=dict)  # LR files, by factor.
     known_size: tuple[int, int] | None = None
     own_lr: bool = False  # Its LR file is the user's own, and no degradation stands in for it.
+    upright: bool = False  # Its crops are neither turned nor mirrored.
 
     @functools.cached_property
     def size(self) -> tuple[int, int]:

@@ -64,7 +64,7 @@ class _Panel:
     def print(self) -> None:
         top = 0
         while top < _PANEL:
-            size = self.size(44, 130) if self.rng.random() < 0.75 else self.size(26, 300)
+            size = self.size(52, 110) if self.rng.random() < 0.8 else self.size(26, 300)
             font, ink, leading = self.font(size), self.ink(), round(size * self.rng.uniform(1.05, 1.6))
             for _ in range(self.rng.integers(1, 6)):
                 left = int(self.rng.integers(-size, size))
@@ -73,7 +73,7 @@ class _Panel:
             if self.rng.random() < 0.15:
                 self.pen.line([0, top, _PANEL, top], ink, self.size(2, 12))
         if self.rng.random() < 0.2:
-            angle = self.rng.normal(0, 8)
+            angle = self.rng.normal(0, 6) + self.rng.choice([0, 90, -90], p=[0.7, 0.15, 0.15])
             self.image = self.image.rotate(angle, Image.Resampling.BICUBIC, fillcolor=self.ground())
 
     def screen(self) -> None:
@@ -128,7 +128,7 @@ KINDS = {"text": _Panel.print, "screen": _Panel.screen, "drawing": _Panel.art}
 def panel(fonts: Sequence[bytes], rng: np.random.Generator, kind: str | None = None) -> np.ndarray:
     """A quarter of a page, of one of the KINDS."""
     made = _Panel(fonts, rng)
-    KINDS[kind or rng.choice(list(KINDS), p=[0.42, 0.2, 0.38])](made)
+    KINDS[kind or rng.choice(list(KINDS), p=[0.5, 0.2, 0.3])](made)
     image = made.image.reduce(2)
     return np.asarray(image.convert("L").convert("RGB") if rng.random() < 0.15 else image)
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from helpers import photo
 
-from drn_jax.data import sources
+from drn_jax.data import cache, sources
+from drn_jax.data.batches import Batches
 from drn_jax.errors import UserError
 from drn_jax.imaging import damage, degradations, drawing, resize, scores
 
@@ -47,6 +48,11 @@ def test_grain_has_the_strength_and_size_asked_for(size):
     assert noise.std() == pytest.approx(1, abs=0.03)
     neighbours = np.exp(-1 / (4 * size**2)) if size else 0  # Of white noise under a Gaussian.
     assert np.mean(noise[1:] * noise[:-1]) == pytest.approx(neighbours, abs=0.07)
+
+
+def test_print_is_never_turned_or_mirrored():
+    batch = Batches(cache.pyramids(sources.resolve("drawn:1", 2), 2), 0, 6, drawing.SIDE)(0)
+    assert (batch.pyramid[-1] == drawing.page(0)).all()
 
 
 def test_drawn_pages_are_a_source(tmp_path):

@@ -162,5 +162,4 @@ def test_memory_is_flat_over_a_clip_ten_times_as_long(tmp_path, monkeypatch):
         source = clips.make(tmp_path / f"{seconds}.mkv", "-c:a pcm_f32le", seconds, 25, "160x120", channels=2)
         (said,) = finish(python("-c", _PEAK, "upscale", source, "--scale=1.25", "--format=mp4"))
         megabytes.append(int(said.split()[-1]) / 1024)
-    print(megabytes)
     assert megabytes[1] < megabytes[0] + 20

@@ -1,0 +1,54 @@
+"""The sheet in docs/results.md: scikit-image's pictures, damaged, then enlarged by each method.
+
+python benchmarks/sheet.py --peer=MODELS/RealESRGAN_General_x4_v3 --output=docs/images/everyday.jpg
+"""
+
+import argparse
+import io
+
+import numpy as np
+import rivals
+import skimage.data
+from PIL import Image
+
+import drn_jax
+from drn_jax.imaging import figures, resize
+
+HEIGHT, WIDTH = 168, 264  # Of the part that is shown.
+
+
+def _jpeg(image: np.ndarray, quality: int) -> np.ndarray:
+    Image.fromarray(image).save(saved := io.BytesIO(), "JPEG", quality=quality)
+    return np.asarray(Image.open(saved))
+
+
+def _cases() -> dict[str, tuple[np.ndarray, int, int]]:
+    """Each input, and the top and left of what is shown of its result."""
+    cat, cup, face = (
+        resize.shrink(resize.crop_to_multiple(photo(), 2), 2)
+        for photo in (skimage.data.chelsea, skimage.data.coffee, skimage.data.astronaut)
+    )
+    noise = np.random.default_rng(0).normal(0, 18, cup.shape)
+    return {
+        "a scan, JPEG 70": (_jpeg(resize.with_channels(skimage.data.page(), 3), 70), 180, 700),
+        "a clean photo": (cat, 150, 230),
+        "noise of 18": (resize.to_uint8(cup + noise), 440, 600),
+        "JPEG 20": (_jpeg(face, 20), 150, 320),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--weights", default="x4-real")
+    parser.add_argument("--peer", required=True, help=rivals.PEER_HELP)
+    parser.add_argument("--output", required=True)
+    flags = parser.parse_args()
+    ours, peer, rows = drn_jax.load(flags.weights).upscale, rivals.peer(flags.peer), []
+    for name, (lr, top, left) in _cases().items():
+        views = {f"{name}: Lanczos": rivals.lanczos(lr, 4), "drn-jax": ours(lr), "Real-ESRGAN": peer(lr)}
+        rows.append(figures.row({k: sr[top : top + HEIGHT, left : left + WIDTH] for k, sr in views.items()}))
+    Image.fromarray(figures.join(rows, axis=0)).save(flags.output, quality=95, subsampling=0)
+
+
+if __name__ == "__main__":
+    main()
