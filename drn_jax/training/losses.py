@@ -82,7 +82,7 @@ def grid(loop: Loop) -> jax.Array:
     scale, rows, columns = error.shape[1] // rows, rows // 4, columns // 4
     blocks = error[:, : 4 * scale * rows, : 4 * scale * columns]
     cell = blocks.reshape(n, rows, 4, scale, columns, 4, scale, channels).mean(axis=(2, 5))
-    return loop.paired * cell.var(axis=(2, 4)).mean(axis=(1, 2, 3))
+    return loop.paired * jnp.sqrt(cell.var(axis=(2, 4)) + 1e-4).mean(axis=(1, 2, 3))
 
 
 def features(loop: Loop) -> jax.Array:

@@ -9,10 +9,16 @@ from etils import epath
 from drn_jax.errors import UserError
 from drn_jax.weights import file, official
 
-SHIPPED = ("x4", "x8", "x4-real", "x8-real")
+SHIPPED = ("x4", "x8", "x2-real", "x4-real", "x8-real")
 WORKDIR_FILE = "weights.safetensors"
 # The digests of weights that earlier releases shipped, which workdirs may record, and their names.
-_REPLACED = {"d7c387823bf4b38f": "x8", "2b00d95d4356ce39": "x4-real", "6a2ba117a871d5f3": "x8-real"}
+_REPLACED = {
+    "d7c387823bf4b38f": "x8",
+    "2b00d95d4356ce39": "x4-real",
+    "6a2ba117a871d5f3": "x8-real",
+    "8e83dbd983ec91c4": "x4-real",
+    "5ca228f47714693b": "x8-real",
+}
 
 
 def locate(name: epath.PathLike) -> epath.Path:

@@ -114,10 +114,10 @@ def test_our_own_results_are_not_enlarged_again(cli, folder):
 def test_any_scale_by_the_next_larger_network(cli, folder, monkeypatch):
     load, loaded = lookup.load, []
     monkeypatch.setattr(lookup, "load", lambda name: loaded.append(name) or load(name))
-    for scale, size in (("2.5", (30, 20)), ("4", (48, 32)), ("4.1", (49, 33))):
+    for scale, size in (("1.5", (18, 12)), ("2.5", (30, 20)), ("4", (48, 32)), ("4.1", (49, 33))):
         cli("upscale", "in/a.png", f"--scale={scale}")
         assert Image.open(f"in/a_x{scale}.png").size == size
-    assert loaded == ["x4-real", "x4-real", "x8-real"]
+    assert loaded == ["x2-real", "x4-real", "x4-real", "x8-real"]
     assert "enlarges ×4" in cli("upscale", "in/a.png", "--scale=5", "--weights=x4", status=1).err
 
 

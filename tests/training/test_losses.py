@@ -28,7 +28,7 @@ def test_the_grid_term_sees_only_what_repeats_with_the_lr_pixels(period, counted
     hr = np.random.default_rng(0).uniform(0, 255, (36, 44, 3))
     wave = 3 * np.cos(2 * np.pi * np.arange(44) / period)[:, None]
     for sr, target in ((hr + wave, hr), ((hr + wave).swapaxes(0, 1), hr.swapaxes(0, 1))):
-        np.testing.assert_allclose(losses.grid(_loop(sr, target)), [counted * wave.var(), 0], atol=1e-3)
+        np.testing.assert_allclose(losses.grid(_loop(sr, target)), [counted * wave.std(), 0], atol=0.02)
 
 
 @pytest.fixture
