@@ -7,6 +7,7 @@ import json
 import logging
 import os
 import re
+import sys
 import traceback
 import uuid
 from collections.abc import Iterator
@@ -43,8 +44,10 @@ def _quietly() -> Iterator[None]:
     logs = [logging.getLogger(name) for name in ("absl", "asyncio")]
     for log in logs:
         log.addFilter(_is_minor)
+    hook, sys.unraisablehook = sys.unraisablehook, lambda _: None
     yield
-    for log in logs:  # Not after an error, since those tasks speak when they are collected.
+    sys.unraisablehook = hook  # Not after an error, since those tasks speak when they are collected.
+    for log in logs:
         log.removeFilter(_is_minor)
 
 

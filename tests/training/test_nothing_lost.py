@@ -1,9 +1,11 @@
 """A run spoils no file of the user's, and gets over damage to its own."""
 
 import errno
+import gc
 import json
 import os
 import shutil
+import sys
 
 import numpy as np
 import orbax.checkpoint as ocp
@@ -76,12 +78,15 @@ def test_a_run_that_ended_before_its_first_checkpoint_starts_again(cli, photos, 
         ("**/*", None),
     ],
 )
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(cli, run, photos, pattern, damage):
-    wanted = lookup.load(run).digest()
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(cli, run, photos, pattern, damage, monkeypatch):
+    wanted, ignored = lookup.load(run).digest(), []
+    monkeypatch.setattr(sys, "unraisablehook", ignored.append)  # Python's own prints a traceback.
     for path in [path for path in (run / "checkpoints/4").glob(pattern) if path.is_file()]:
         path.write_bytes(DAMAGE[damage](path.read_bytes())) if damage else path.unlink()
     said = cli(*train_command(run, photos, steps=4)).err
     assert "step 4 is damaged" in said and "from step 2." in said and "Traceback" not in said
+    gc.collect()
+    assert not ignored
     assert lookup.load(run).digest() == wanted and len(list(run.glob("damaged-4-*"))) == 1
     assert [line["step"] for line in logs.read_metrics(run)] == [1, 2, 3, 4]
 
