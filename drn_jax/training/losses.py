@@ -13,8 +13,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from drn_jax.training import vgg
-
 
 class Loop(NamedTuple):
     """One batch's way through P. Pyramids end with their finest image, so `sr[-1]` matches `targets[-1]`."""
@@ -71,24 +69,6 @@ def _halved(loop: Loop) -> tuple[list[jax.Array], list[jax.Array]]:
 def squared(loop: Loop) -> jax.Array:
     """Not in the paper. L1 leaves out a stroke that is less likely than not; this draws it faintly."""
     return loop.paired * jnp.square(loop.sr[-1] - loop.targets[-1]).mean(axis=(1, 2, 3))
-
-
-def grid(loop: Loop) -> jax.Array:
-    """Not in the paper: the part of the error that repeats with each LR pixel, over blocks of 4×4 of them.
-
-    `features` rewards any texture where y has some, and such a grid is the easiest for P to make.
-    """
-    error, (n, rows, columns, channels) = loop.sr[-1] - loop.targets[-1], loop.targets[0].shape
-    scale, rows, columns = error.shape[1] // rows, rows // 4, columns // 4
-    blocks = error[:, : 4 * scale * rows, : 4 * scale * columns]
-    cell = blocks.reshape(n, rows, 4, scale, columns, 4, scale, channels).mean(axis=(2, 5))
-    return loop.paired * jnp.sqrt(cell.var(axis=(2, 4)) + 1e-4).mean(axis=(1, 2, 3))
-
-
-def features(loop: Loop) -> jax.Array:
-    """Not in the paper: how far apart VGG16 sees P(x) and y. It keeps contrast that L1 smooths away."""
-    pairs = zip(vgg.features(loop.sr[-1]), vgg.features(loop.targets[-1]), strict=True)
-    return loop.paired * sum(jnp.square(a - b).sum(axis=-1).mean(axis=(1, 2)) for a, b in pairs)
 
 
 def terms() -> dict[str, Callable[[Loop], jax.Array]]:

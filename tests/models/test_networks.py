@@ -55,7 +55,7 @@ def test_a_weights_file_names_only_a_network_of_the_folder(tmp_path, name):
         (["model.heads=3", "model.network=attention"], "must divide"),
         (["model.network=attention", "model.depth=deep"], "a whole number"),
         (["loss.edges_weight=1"], "no setting"),
-        (["loss.features_weight=-1"], "0 or more"),
+        (["loss.squared_weight=-1"], "0 or more"),
         (["model.channels=2"], "1 or 3"),
     ],
 )

@@ -66,8 +66,8 @@ def test_a_changed_run_is_named_and_more_steps_keep_the_schedule(cli, photos, tm
         in cli(*train_command(run, photos, loss__dual_weight=1), status=1).err
     )
     record = json.loads((run / "config.json").read_text())
-    with pytest.raises(UserError, match="features_weight: was 2, now None"):
-        with_a_term = record | {"loss": record["loss"] | {"features_weight": 2}}
+    with pytest.raises(UserError, match="squared_weight: was 2, now None"):
+        with_a_term = record | {"loss": record["loss"] | {"squared_weight": 2}}
         workdir.check_config(run, with_a_term, config_files.load("configs/x4.py", flags(TINY)))
     shutil.copytree(photos, moved := tmp_path / "moved")
     cli(*train_command(run, moved, steps=3, optimizer__schedule_steps=0))
