@@ -135,8 +135,9 @@ for run in range(21):  # Each but the last dies just before it writes, renames o
 
 def test_twenty_kills(cli, source, repeater, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [ROOT, ROOT / "tests"])))
-    cli("upscale", source, "--scale=2", f"--output={source.parent.parent}")
-    (said,) = finish(python("-c", _KILLS, "upscale", source, "--scale=2"))
+    command = ["upscale", source, "--weights=x4", "--scale=2"]
+    cli(*command, f"--output={source.parent.parent}")
+    (said,) = finish(python("-c", _KILLS, *command))
     assert said.count("status -") == 20 and said.endswith("status 0\n")
     _assert_same(source.with_name("a_x2.mp4"), source.parent.parent / "a.mp4")
     assert sorted(os.listdir(source.parent)) == ["a.ts", "a_x2.mp4"]

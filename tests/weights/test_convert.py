@@ -86,7 +86,8 @@ def test_one_export_runs_at_any_size(cli, tmp_path, suffix):
 
 def test_nothing_is_overwritten_unasked(cli, tmp_path):
     cli("convert", SMALL, f"--output={(path := tmp_path / 'a.safetensors')}")
-    assert "Kept" in cli("convert", "x8", f"--output={path}").err
+    assert "Kept" in cli("convert", SMALL, f"--output={path}").err
+    assert "--overwrite" in cli("convert", "x8", f"--output={path}", status=1).err
     assert "input" in cli("convert", path, f"--output={path}", "--float16", "--overwrite", status=1).err
     assert "not ×8" in cli("convert", path, "--scale=8", f"--output={tmp_path / 'b.onnx'}", status=1).err
     assert path.read_bytes() == SMALL.read_bytes()
