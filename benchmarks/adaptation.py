@@ -53,8 +53,8 @@ def _slanted_blur_and_noise(hr: np.ndarray, scale: int, rng: np.random.Generator
 
 
 def _area_and_jpeg(hr: np.ndarray, scale: int, rng: np.random.Generator) -> np.ndarray:
-    Image.fromarray(hr).reduce(scale).save(data := io.BytesIO(), "JPEG", quality=60)
-    return np.asarray(Image.open(data))
+    Image.fromarray(hr.squeeze()).reduce(scale).save(data := io.BytesIO(), "JPEG", quality=60)
+    return np.atleast_3d(Image.open(data))
 
 
 def _h264(frames: Sequence[np.ndarray]) -> tuple[bytes, list[np.ndarray]]:
