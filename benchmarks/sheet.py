@@ -30,7 +30,7 @@ def _cases() -> dict[str, tuple[np.ndarray, int, int]]:
     )
     noise = np.random.default_rng(0).normal(0, 18, cup.shape)
     return {
-        "a scan, JPEG 70": (_jpeg(resize.with_channels(skimage.data.page(), 3), 70), 180, 700),
+        "a scan, JPEG 70": (_jpeg(np.dstack([skimage.data.page()] * 3), 70), 180, 700),
         "a clean photo": (cat, 150, 230),
         "noise of 18": (resize.to_uint8(cup + noise), 440, 600),
         "JPEG 20": (_jpeg(face, 20), 150, 320),

@@ -3,13 +3,30 @@
 import concurrent.futures
 import contextlib
 import logging
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
 from drn_jax import progress
+from drn_jax.imaging.steadying import steadied
+from drn_jax.imaging.video.decoding import Frame
 from drn_jax.imaging.video.pieces import Pieces
 from drn_jax.imaging.video.reader import Reader
 from drn_jax.inference.predictor import Predictor
+
+
+def _remaining(
+    frames: Iterable[Frame], reader: Reader, pieces: Pieces, reached: Fraction | None
+) -> Iterator[tuple[Frame, Any]]:
+    """Those after `reached`, each with what an earlier run made of it, or else with the network's input."""
+    before = None
+    for frame in frames:
+        rgb = reader.rgb(frame)
+        if reached is None or frame.time > reached:
+            yield frame, pieces.recall(frame) or steadied(rgb, before)
+        before = rgb
 
 
 def enlarge(predictor: Predictor, reader: Reader, pieces: Pieces, self_ensemble: bool) -> None:
@@ -24,8 +41,7 @@ def enlarge(predictor: Predictor, reader: Reader, pieces: Pieces, self_ensemble:
         concurrent.futures.ThreadPoolExecutor(1) as encoder,
         progress.bar(None, reader.path.name, "frame", total=total, initial=pieces.frames) as bar,
     ):
-        remaining = (frame for frame in frames if reached is None or frame.time > reached)
-        decoded = ((frame, pieces.recall(frame) or reader.rgb(frame)) for frame in remaining)
+        decoded = _remaining(frames, reader, pieces, reached)
         written, item = encoder.submit(lambda: None), next(decoded, None)
         while item is not None:
             (frame, new), following = item, decoder.submit(next, decoded, None)
