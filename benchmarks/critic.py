@@ -91,8 +91,8 @@ def _row(weights: file.Weights, pictures: list[sets.Example]) -> list[str]:
 def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--weights", default="x4-real")
-    parser.add_argument("--steps", type=int, default=500)
-    parser.add_argument("--critic_weight", type=float, default=3)
+    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--critic_weight", type=float, default=20)
     flags = parser.parse_args()
     start, parts = lookup.load(flags.weights), common.split(flags.data / "photos", flags.output)
     pyramids = cache.pyramids(sources.folder(parts.paired), start.model.scale)

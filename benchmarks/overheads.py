@@ -17,6 +17,8 @@ import timeit
 from typing import Any
 from unittest import mock
 
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # As the command does.
+
 import common
 import contenders
 import jax

@@ -34,14 +34,12 @@ class Canvas:
     def mean(self, x: jax.Array) -> jax.Array:
         """Records the mean over the core and the batch, and returns it or the given one."""
         start, stop = self.core * x.shape[1] // self.rows
-        weight = convolution.inside(x, start, stop).reshape(1, -1).astype(x.dtype)
-        sums = jnp.matmul(
-            weight,
-            x.reshape(len(x), -1, x.shape[-1]),
-            precision="highest",
-            preferred_element_type=jnp.float32,
-        )
-        own = sums.mean(axis=(0, 1)) / jnp.prod(stop - start)
+        weight = convolution.inside(x, start, stop)
+        rows, columns = weight.any(axis=(1, 2)).astype(x.dtype), weight.any(axis=0)
+        # Down the columns first: on CPU, a product with so long a row costs almost nothing.
+        flat = x.reshape(*x.shape[:2], -1)
+        sums = jnp.matmul(rows, flat, precision="highest", preferred_element_type=jnp.float32)
+        own = (columns * sums.reshape(len(x), *x.shape[2:])).sum(axis=1).mean(axis=0) / jnp.prod(stop - start)
         self.measured.append(own)
         if self.given is not None:
             own = jnp.where(self.use_given, self.given[len(self.measured) - 1], own)
