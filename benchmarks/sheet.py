@@ -1,4 +1,4 @@
-"""The sheet in docs/results.md: scikit-image's pictures, damaged, then enlarged by each method.
+"""The sheet in docs/results.md: print and scikit-image's photos, damaged, then enlarged by each method.
 
 python benchmarks/sheet.py --peer=MODELS/RealESRGAN_General_x4_v3 --output=docs/images/everyday.jpg
 """
@@ -9,7 +9,7 @@ import io
 import numpy as np
 import rivals
 import skimage.data
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import drn_jax
 from drn_jax.imaging import figures, resize
@@ -22,6 +22,13 @@ def _jpeg(image: np.ndarray, quality: int) -> np.ndarray:
     return np.asarray(Image.open(saved))
 
 
+def _print() -> np.ndarray:
+    page = Image.new("RGB", (352, 256), "#f4f1ea")
+    words = "The parcel was sent\non 23 May 1986 to\n540 Harbour Road.\nPlease keep this slip."
+    ImageDraw.Draw(page).text((50, 52), words, "#222", font_size=26, spacing=12)
+    return np.asarray(page)
+
+
 def _cases() -> dict[str, tuple[np.ndarray, int, int]]:
     """Each input, and the top and left of what is shown of its result."""
     cat, cup, face = (
@@ -30,7 +37,7 @@ def _cases() -> dict[str, tuple[np.ndarray, int, int]]:
     )
     noise = np.random.default_rng(0).normal(0, 18, cup.shape)
     return {
-        "a scan, JPEG 70": (_jpeg(np.dstack([skimage.data.page()] * 3), 70), 180, 700),
+        "small print, JPEG 80": (_jpeg(resize.shrink(_print(), 4), 80), 40, 40),
         "a clean photo": (cat, 150, 230),
         "noise of 18": (resize.to_uint8(cup + noise), 440, 600),
         "JPEG 20": (_jpeg(face, 20), 150, 320),

@@ -17,7 +17,7 @@ def get_config(variant: str = "x4") -> ConfigDict:
     config = use_fast_recipe(defaults())
     scale = config.model.scale = int(choose(variant, "x2", "x4", "x8")[1])
     config.model.blocks, config.model.width = 16 if scale == 2 else 8, 32 // scale
-    config.steps = {2: 8000, 4: 13_000, 8: 2500}[scale]
+    config.steps = {2: 8000, 4: 13_000, 8: 3000}[scale]
     config.batch_size, config.crop = 8, min(32 * scale, 192)
     config.data.degradation, config.data.candidates = "wild", 3
     config.loss.squared_weight = 0.03
