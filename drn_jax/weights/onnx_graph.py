@@ -4,6 +4,7 @@ import ast
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import onnx
 from jax.extend import core
@@ -17,7 +18,7 @@ _SAME = {
     **{"logistic": "Sigmoid", "ge": "GreaterOrEqual", "gt": "Greater", "le": "LessOrEqual", "lt": "Less"},
 }
 _ARITHMETIC = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul"}
-Value = str | np.ndarray  # The name of a tensor in the graph, or a constant.
+Value = str | np.ndarray | jax.Array  # The name of a tensor in the graph, or a constant, which may be a key.
 
 
 def _used(jaxpr: Any) -> list:
@@ -69,9 +70,7 @@ class _Graph:
         return np.array(parts, np.int64).ravel()
 
     def run(self, jaxpr: Any, constants: Sequence[Any], *inputs: Value) -> list[Value]:
-        values = dict(
-            zip([*jaxpr.constvars, *jaxpr.invars], [*map(np.asarray, constants), *inputs], strict=True)
-        )
+        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs], strict=True))
 
         def read(variable: Any) -> Value:
             return (
@@ -89,7 +88,7 @@ class _Graph:
                 results = self.run(inner.jaxpr, inner.consts, *arguments)
             elif arguments and fixed and not any(isinstance(value, str) for value in arguments):
                 result = equation.primitive.bind(*arguments, **equation.params)  # Of weights alone.
-                results = list(map(np.asarray, result if equation.primitive.multiple_results else [result]))
+                results = result if equation.primitive.multiple_results else [result]
             else:
                 results = [self._translate(equation, *arguments)]
             values.update(zip(equation.outvars, results, strict=True))
