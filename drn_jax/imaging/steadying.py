@@ -7,6 +7,8 @@ a resumed run needs no state.
 import numpy as np
 import scipy
 
+from drn_jax.imaging import depth
+
 _SIDE = 9  # Of the neighbourhood that is judged.
 # Mean squared changes, in grey levels. The networks see noise above σ 8 for what it is.
 _FAINTEST, _STRONGEST = 0.25, 2 * 8**2
@@ -28,7 +30,7 @@ def steadied(frame: np.ndarray, before: np.ndarray | None) -> np.ndarray:
     if before is None or (before.shape, before.dtype) != (frame.shape, frame.dtype):
         return frame
     white = np.iinfo(frame.dtype).max
-    now, then = (image * np.float32(255 / white) for image in (frame, before))
+    now, then = (depth.to_levels(image, white) for image in (frame, before))
     change = now - then
     squared = np.square(change).mean(axis=-1)
     power = _around(squared)
@@ -40,4 +42,4 @@ def steadied(frame: np.ndarray, before: np.ndarray | None) -> np.ndarray:
     still = np.clip(2 - _moving(change.mean(axis=-1), (now + then).mean(axis=-1)) / 0.15, 0, 1)
     fine = change - _around(change)  # Fades and changes of light are left as they are.
     calm = now - (quiet * still / 2)[..., None] * fine
-    return np.clip(np.round(calm * (white / 255)), 0, white).astype(frame.dtype)
+    return np.clip(np.round(calm * (white / 255)), 0, white).astype(frame.dtype)  # Ties go to even.
