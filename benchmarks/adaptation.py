@@ -21,9 +21,11 @@ import scipy.signal
 from etils import epath
 from PIL import Image
 
+from drn_jax import video
 from drn_jax.adaptation import adapt, footage
 from drn_jax.evaluation import sets, table
-from drn_jax.imaging import degradations, files, resize, video
+from drn_jax.imaging import degradations, resize
+from drn_jax.imaging.io import files
 from drn_jax.weights import lookup
 from drn_jax.weights.file import Weights
 

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from drn_jax import config_files, runtime
 from drn_jax.evaluation import methods, report, sets
-from drn_jax.imaging import files
+from drn_jax.imaging.io import files
 from drn_jax.training import loop, train
 from drn_jax.weights.file import Weights
 

@@ -20,7 +20,8 @@ import rivals
 import drn_jax
 from drn_jax import runtime
 from drn_jax.evaluation import table
-from drn_jax.imaging import files, scores
+from drn_jax.imaging import scores
+from drn_jax.imaging.io import files
 
 
 def _pairs(kind: pathlib.Path) -> dict[str, tuple[np.ndarray, np.ndarray]]:

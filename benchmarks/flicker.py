@@ -12,8 +12,9 @@ import numpy as np
 
 import drn_jax
 from drn_jax.evaluation import table
-from drn_jax.imaging import degradations, files, resize, scores
-from drn_jax.imaging.steadying import steadied
+from drn_jax.imaging import degradations, resize, scores
+from drn_jax.imaging.io import files
+from drn_jax.video.steadying import steadied
 
 NOISES = ((2, False), (5, False), (10, False), (20, False), (5, True), (10, True))  # σ, and whether coarse.
 PANS = (1, 3, 10, 40)  # In HR pixels a frame.

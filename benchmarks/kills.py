@@ -18,7 +18,7 @@ import tempfile
 import time
 from collections.abc import Callable
 
-from drn_jax.training import logs
+from drn_jax.training.workdir import logs
 from drn_jax.weights import lookup
 
 SETTINGS = {

@@ -29,8 +29,10 @@ from drn_jax import config as config_lib
 from drn_jax import runtime
 from drn_jax.data import cache, sources
 from drn_jax.data.batches import Batches
-from drn_jax.imaging import damage, files
-from drn_jax.training import logs, mesh
+from drn_jax.imaging import damage
+from drn_jax.imaging.io import files
+from drn_jax.training import mesh
+from drn_jax.training.workdir import logs
 
 
 def _shape() -> dict[str, int]:

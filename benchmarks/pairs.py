@@ -13,7 +13,9 @@ import pathlib
 import numpy as np
 from PIL import Image, ImageFilter
 
-from drn_jax.imaging import damage, degradations, drawing, files, resize
+from drn_jax.data import drawing
+from drn_jax.imaging import damage, degradations, resize
+from drn_jax.imaging.io import files
 
 SIDE = 384
 FILTERS = Image.Resampling

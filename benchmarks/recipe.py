@@ -14,7 +14,7 @@ import numpy as np
 
 from drn_jax import config as config_lib
 from drn_jax.evaluation import table
-from drn_jax.training import logs
+from drn_jax.training.workdir import logs
 
 _DEFAULTS = config_lib.flatten(config_lib.defaults().to_dict())
 PAPER = {k: v for k, v in _DEFAULTS.items() if k.startswith(("optimizer.", "model.init", "data.candidates"))}

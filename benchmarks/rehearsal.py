@@ -25,7 +25,8 @@ import numpy as np
 import requests
 
 from benchmarks import stand_ins
-from drn_jax.imaging import files, resize
+from drn_jax.imaging import resize
+from drn_jax.imaging.io import files
 
 SETTINGS = {
     **{"batch_size": 2, "crop": 32, "log_every": 1},  # So that a CPU can do it.

@@ -19,7 +19,7 @@ import rivals
 
 import drn_jax
 from drn_jax import runtime
-from drn_jax.imaging import files
+from drn_jax.imaging.io import files
 
 SHAPES = ((512, 512), (360, 640), (363, 641), (530, 270), (60, 1500), (1500, 60), (720, 1280), (1080, 1920))
 

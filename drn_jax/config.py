@@ -17,6 +17,7 @@ def defaults() -> ConfigDict:
     config.log_every = 100
     config.eval_every = 5000
     config.checkpoint_every = 2500
+    config.metrics = ConfigDict()  # More scores, by name: functions of one picture's (sr, hr).
 
     model = config.model = ConfigDict()  # Any field of the network's `Primal` can be set here.
     model.network = "drn"  # drn_jax/models/NAME.py
@@ -35,6 +36,7 @@ def defaults() -> ConfigDict:
     data.eval_lr = ""  # The same for data.eval.
     data.eval_pictures = 10  # Validate on the first so many; 0 for all.
     data.degradation = "bicubic"  # How LR is made. `adapt` also takes "estimate".
+    data.white = 0.0  # The value of white in 16-bit and float pictures; 0 is not stated.
     data.candidates = 1  # Each crop is the most detailed of so many drawn from its picture.
     data.cache = ""  # A local folder for decoded pictures; "" is the user's cache folder.
     data.tfds_dir = ""  # "" is TFDS's own default, ~/tensorflow_datasets.

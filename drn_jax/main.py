@@ -11,103 +11,25 @@ import sys
 from collections.abc import Sequence
 
 from drn_jax import __version__
+from drn_jax.commands import adapt, convert, degrade, evaluate, train, upscale
 from drn_jax.errors import StoppedError, UserError
 
-_WEIGHTS = "a .safetensors or official .pt file, a workdir, or a shipped name such as x4 or x4-real"
-_DEGRADATIONS = ("bicubic", "nearest", "bd", "jpeg")
-_FORMATS = ("png", "jpg", "jpeg", "webp", "tif", "tiff", "gif", "mp4", "mkv", "mov", "webm")
-
-
-def _add_run_flags(
-    parser: argparse.ArgumentParser, config: str | None = None, weights: str | None = None
-) -> None:
-    add = parser.add_argument
-    add("--config", default=config, required=not config, help="a config file, such as configs/x4.py:L")
-    add("--workdir", help="where the run is kept and resumed from (default: runs/<config>)")
-    add(
-        "--weights",
-        default=weights,
-        help=f"start from these: {_WEIGHTS}" + f" (default: {weights})" * bool(weights),
-    )
-    add("--dual_weights", help="the duals that go with an official .pt")
-    add("--dry_run", action="store_true", help="print parameters, operations, memory and mesh; touch no data")
-    add("--cluster", action="store_true", help="find the other hosts from the cluster, as on a TPU pod")
-    add("--coordinator", metavar="ADDRESS:PORT", help="the first host, when naming hosts by hand")
-    add("--hosts", type=int, help="how many hosts there are")
-    add("--host", type=int, help="which of them this is, from 0")
-    parser.epilog = "Any setting in drn_jax/config.py can be overridden, as in --config.data.train=FOLDER."
+_COMMANDS = {
+    "train": (train, "train or resume (the command when none is named)"),
+    "adapt": (adapt, "adapt weights to LR pictures that have no HR version"),
+    "eval": (evaluate, "score weights or another tool's pictures, as the paper does"),
+    "upscale": (upscale, "enlarge pictures, folders and videos"),
+    "degrade": (degrade, "make LR pictures from HR ones"),
+    "convert": (convert, "write weights in another format"),
+}
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("drn-jax", description="Dual Regression Networks for super-resolution.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-
-    _add_run_flags(command("train", "train or resume (the command when none is named)"))
-    adapt = command("adapt", "adapt weights to LR pictures that have no HR version")
-    adapt.add_argument("source", help="a folder of LR pictures, or a video")
-    _add_run_flags(adapt, "configs/adapt.py", "x4-real")
-
-    add = command("eval", "score weights or another tool's pictures, as the paper does").add_argument
-    add("sets", nargs="+", metavar="SET_FOLDER", help="HR pictures")
-    add(
-        "--weights", action="append", default=[], help=f"{_WEIGHTS}; also bicubic or nearest; may be repeated"
-    )
-    add("--predictions", action="append", default=[], help="a folder of enlarged pictures; may be repeated")
-    add("--scale", type=int, help="needed when no weights give it")
-    add(
-        "--degradation",
-        choices=(*_DEGRADATIONS, "files"),
-        help="how LR is made; files: read the set's own (default: its own pairs, or else bicubic)",
-    )
-    add("--self_ensemble", action="store_true", help="average the eight flips and turns")
-    add("--output", metavar="DIR", help="write scores.json, the full table and figures here")
-
-    add = command("upscale", "enlarge pictures, folders and videos").add_argument
-    add("inputs", nargs="+", metavar="IMAGE_FOLDER_OR_VIDEO")
-    add("--weights", help=f"{_WEIGHTS} (default: the -real ones for --scale)")
-    add(
-        "--scale", type=float, help="any factor above 1, up to 8 or that of --weights (default: 4, or theirs)"
-    )
-    add("--output", help="a folder, or the one output file (default: beside the input)")
-    add(
-        "--format",
-        type=lambda text: text.lower().lstrip("."),
-        choices=_FORMATS,
-        help="of the outputs it fits",
-    )
-    add("--quality", type=int, help="JPEG and WebP: from 1 to 100 (default: 95, and lossless WebP)")
-    add("--height", type=int, help="resize the result to this many rows")
-    add("--tile", type=int, help="work in tiles of this many input pixels (default: when needed)")
-    add("--self_ensemble", action="store_true", help="average the eight flips and turns")
-    add("--start", type=float, default=0.0, metavar="SECONDS", help="video: begin here")
-    add("--duration", type=float, metavar="SECONDS", help="video: only this much")
-    add("--crf", type=int, default=18, help="video: quality, from 0 (best) to 51 (default: 18)")
-    add(
-        "--deinterlace",
-        choices=("auto", "off", "frames", "fields"),
-        default="auto",
-        help="video: where it is found, never, always, or always and with a frame for each field",
-    )
-    add("--overwrite", action="store_true", help="replace outputs that exist")
-
-    add = command("degrade", "make LR pictures from HR ones").add_argument
-    add("folder", metavar="HR_FOLDER")
-    add("--scale", type=int, required=True)
-    add("--degradation", choices=_DEGRADATIONS, default="bicubic")
-    add("--output", metavar="DIR", required=True)
-    add("--overwrite", action="store_true", help="replace outputs that exist")
-
-    add = command("convert", "write weights in another format").add_argument
-    add("weights", help=_WEIGHTS)
-    add("--dual_weights", help="the duals that go with an official .pt")
-    add("--scale", type=int, help="refuse weights of any other scale")
-    add("--float16", action="store_true", help=".safetensors: round to half the size")
-    add("--output", metavar="FILE", required=True, help=".safetensors, .pt, .onnx or .stablehlo")
-    add("--overwrite", action="store_true", help="replace outputs that exist")
+    for name, (module, summary) in _COMMANDS.items():
+        module.add_flags(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
     return parser
 
 
@@ -116,11 +38,15 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         argv = ["train", *argv]
     rest, overrides, words = [], [], iter(argv)
     for word in words:
-        if word.startswith("--config.") and argv[0] in ("train", "adapt"):
+        if word.startswith("--config."):
             overrides.append(word if "=" in word else f"{word}={next(words, '')}")
         else:
             rest.append(word)
-    return _parser().parse_args(rest or ["--help"], argparse.Namespace(overrides=overrides))
+    parser = _parser()
+    flags = parser.parse_args(rest or ["--help"], argparse.Namespace(overrides=overrides))
+    if overrides and not getattr(flags, "config", None):
+        parser.error(f"{overrides[0]} changes a setting of --config=FILE, which is not given")
+    return flags
 
 
 def _run(flags: argparse.Namespace) -> None:
@@ -128,7 +54,7 @@ def _run(flags: argparse.Namespace) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from tqdm.contrib.logging import logging_redirect_tqdm
 
-    from drn_jax import commands, runtime
+    from drn_jax import runtime
 
     runtime.keep_freed_memory()
     runtime.cache_compilations()
@@ -136,7 +62,7 @@ def _run(flags: argparse.Namespace) -> None:
     log.setLevel(logging.INFO)
     log.handlers, log.propagate = [logging.StreamHandler()], False
     with logging_redirect_tqdm([log]):
-        getattr(commands, {"eval": "evaluate"}.get(flags.command, flags.command))(flags)
+        _COMMANDS[flags.command][0].run(flags)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

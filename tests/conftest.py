@@ -81,7 +81,7 @@ def shared():
 def photos(tmp_path_factory):
     from helpers import photo
 
-    from drn_jax.imaging import files
+    from drn_jax.imaging.io import files
 
     folder = tmp_path_factory.mktemp("photos")
     for i in range(5):

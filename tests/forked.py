@@ -9,9 +9,10 @@ import jax
 import numpy as np
 
 import drn_jax
-from drn_jax.imaging import files, resize, scores
+from drn_jax.imaging import resize, scores
+from drn_jax.imaging.io import files
 from drn_jax.main import main
-from drn_jax.training import logs
+from drn_jax.training.workdir import logs
 from drn_jax.weights import lookup
 
 assert pathlib.Path(drn_jax.__file__).is_relative_to(pathlib.Path.cwd())

@@ -5,7 +5,7 @@ import shutil
 
 from helpers import FIXTURES, ROOT, finish, photo, python
 
-from drn_jax.imaging import files
+from drn_jax.imaging.io import files
 
 _, NETWORK, TERM, COMMANDS, REACH_CHECK = re.findall(
     r"```\w+\n(.*?)```", (ROOT / "docs/forking.md").read_text(), re.DOTALL

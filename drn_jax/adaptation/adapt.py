@@ -13,9 +13,11 @@ from ml_collections import ConfigDict
 
 from drn_jax import storage
 from drn_jax.adaptation import estimate
-from drn_jax.imaging import degradations, figures, files, resize
+from drn_jax.imaging import degradations, figures, resize
+from drn_jax.imaging.io import files
 from drn_jax.inference.predictor import Predictor
-from drn_jax.training import hosts, loop, train, workdir
+from drn_jax.training import hosts, loop, train
+from drn_jax.training.workdir import record as workdir
 from drn_jax.weights import file
 from drn_jax.weights.lookup import WORKDIR_FILE
 

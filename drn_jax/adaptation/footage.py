@@ -10,10 +10,10 @@ from collections.abc import Iterator
 import numpy as np
 from etils import epath
 
-from drn_jax import storage
+from drn_jax import storage, video
 from drn_jax.data import sources
 from drn_jax.errors import UserError
-from drn_jax.imaging import files, video
+from drn_jax.imaging.io import files
 
 _log = logging.getLogger(__name__)
 _LARGEST_SIDE = 512  # Of the part of a picture that is kept.

@@ -16,7 +16,7 @@ from etils import epath
 from drn_jax.data import download, staging
 from drn_jax.data.download import Archive
 from drn_jax.errors import UserError
-from drn_jax.imaging import files
+from drn_jax.imaging.io import files
 
 _log = logging.getLogger(__name__)
 _HOME = "https://data.vision.ee.ethz.ch/cvl/DIV2K/"

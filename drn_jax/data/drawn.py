@@ -8,9 +8,9 @@ import pathlib
 import PIL
 from PIL import Image, ImageFont
 
+from drn_jax.data import drawing
 from drn_jax.data.entries import Entry
 from drn_jax.errors import UserError
-from drn_jax.imaging import drawing
 
 _MOST = 100_000
 

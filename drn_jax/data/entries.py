@@ -14,7 +14,7 @@ from etils import epath
 
 from drn_jax import progress, storage
 from drn_jax.errors import UserError
-from drn_jax.imaging import files
+from drn_jax.imaging.io import files
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from etils import epath
 
 from drn_jax.errors import UserError
-from drn_jax.imaging import files
+from drn_jax.imaging.io import files
 
 _RES = "[ _-]?res(?:olution)?"
 # As words of a name: DIV2K_train_HR, gt, GTmod12; DIV2K_train_LR_unknown, LQ, LRbicx4.

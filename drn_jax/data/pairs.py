@@ -15,7 +15,8 @@ from etils import epath
 from drn_jax.data import entries, layouts
 from drn_jax.data.entries import Entry
 from drn_jax.errors import UserError
-from drn_jax.imaging import depth, files, resize, scores
+from drn_jax.imaging import depth, resize, scores
+from drn_jax.imaging.io import files
 
 _log = logging.getLogger(__name__)
 _THUMBNAILS = (48, 24, 12, 6)  # Sides. The small ones see past noise, blur and a shift.

@@ -10,7 +10,7 @@ from drn_jax import storage
 from drn_jax.data import drawn, entries, layouts, pairs
 from drn_jax.data.entries import Entry
 from drn_jax.errors import UserError
-from drn_jax.imaging import files
+from drn_jax.imaging.io import files
 
 _log = logging.getLogger(__name__)
 # Photos that are installed with scikit-image, which credits each in `skimage.data`.

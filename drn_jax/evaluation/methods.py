@@ -13,7 +13,8 @@ from etils import epath
 from drn_jax.data import pairs
 from drn_jax.errors import UserError
 from drn_jax.evaluation.sets import Example
-from drn_jax.imaging import files, resize
+from drn_jax.imaging import resize
+from drn_jax.imaging.io import files
 from drn_jax.inference.predictor import Predictor
 from drn_jax.models.model import count
 from drn_jax.weights import file, lookup

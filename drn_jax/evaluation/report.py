@@ -15,7 +15,8 @@ from drn_jax.data import entries
 from drn_jax.errors import UserError
 from drn_jax.evaluation import methods, sets, table
 from drn_jax.evaluation.methods import Method
-from drn_jax.imaging import figures, files, scores
+from drn_jax.imaging import figures, scores
+from drn_jax.imaging.io import files
 
 Scores = dict[str, Any]  # The mean "psnr" and "ssim", and both for each of the "images".
 

@@ -1,1 +1,1 @@
-"""Pictures on the host: files, resizing, degradations and scores."""
+"""Pictures as arrays: their range, resizing, degradations and scores."""

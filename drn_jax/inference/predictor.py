@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 import math
+from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
@@ -38,14 +39,21 @@ class Predictor:
       tile: work in tiles of about this side, in input pixels. By default, only what does not fit is tiled.
       dtype: of the features.
       exact: for scores. Refuses a picture rather than give it tiles that change the result.
+      metrics: those of the weights' config, for `drn_jax.evaluate`.
     """
 
     def __init__(
-        self, weights: Weights, tile: int | None = None, dtype: str = "auto", exact: bool = False
+        self,
+        weights: Weights,
+        tile: int | None = None,
+        dtype: str = "auto",
+        exact: bool = False,
+        metrics: Mapping[str, Callable] | None = None,
     ) -> None:
         if tile is not None and tile < 16:
             raise UserError(f"A tile must be at least 16 pixels wide, not {tile}.")
         self.model = for_prediction(weights.model, dtype)
+        self.weights, self.metrics = weights, dict(metrics or {})
         self.scale = self.model.scale
         self.params = jax.tree.map(jnp.asarray, weights.params["primal"])
         self._statistics = jax.tree.map(jnp.asarray, weights.params.get("statistics", {}))

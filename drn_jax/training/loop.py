@@ -19,11 +19,12 @@ from drn_jax import progress, runtime
 from drn_jax.data.batches import Batches
 from drn_jax.errors import StoppedError, UserError
 from drn_jax.models.model import Params
-from drn_jax.training import hosts, mesh, optimizers, step, workdir
-from drn_jax.training.checkpoints import Checkpoints
-from drn_jax.training.logs import Logs
+from drn_jax.training import hosts, mesh, optimizers, step
 from drn_jax.training.plan import Plan
 from drn_jax.training.validation import Best, Validation
+from drn_jax.training.workdir import record as workdir
+from drn_jax.training.workdir.checkpoints import Checkpoints
+from drn_jax.training.workdir.logs import Logs
 from drn_jax.weights import file
 from drn_jax.weights.lookup import WORKDIR_FILE
 

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import jax
 import numpy as np
@@ -30,8 +30,17 @@ def _enlarged(pair: pairs.Pair, predictor: Predictor | None) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class Validation:
-    pyramids: Sequence[Sequence[Level]]
+    sets: Mapping[str, Sequence[Sequence[Level]]]
     degrade: degradations.Degrade | None
+    metrics: Mapping[str, Callable[[np.ndarray, np.ndarray], float]]
+
+    @property
+    def pyramids(self) -> Sequence[Sequence[Level]]:
+        return next(iter(self.sets.values()))
+
+    @property
+    def count(self) -> int:
+        return len(self.pyramids)
 
     def pair(self, index: int) -> pairs.Pair:
         """The same every time."""

@@ -11,6 +11,7 @@ import safetensors
 import safetensors.numpy
 from etils import epath
 from flax import traverse_util
+from ml_collections import ConfigDict
 
 from drn_jax import storage
 from drn_jax.errors import UserError
@@ -58,7 +59,7 @@ def save(path: epath.PathLike, weights: Weights, dtype: type = np.float32) -> No
     storage.write(path, safetensors.numpy.save(tensors, {"drn_jax": json.dumps(header)}))
 
 
-def load(path: epath.PathLike) -> Weights:
+def load(path: epath.PathLike, config: ConfigDict | None = None) -> Weights:
     data = epath.Path(path).read_bytes()
     try:
         tensors = safetensors.numpy.load(data)

@@ -5,6 +5,7 @@ import os
 import pathlib
 
 from etils import epath
+from ml_collections import ConfigDict
 
 from drn_jax.errors import UserError
 from drn_jax.weights import file, official
@@ -36,11 +37,17 @@ def locate(name: epath.PathLike) -> epath.Path:
 
 
 def load(
-    name: epath.PathLike, dual_weights: epath.PathLike | None = None, scale: int | None = None
+    name: epath.PathLike,
+    dual_weights: epath.PathLike | None = None,
+    scale: int | None = None,
+    config: ConfigDict | None = None,
 ) -> file.Weights:
-    """`dual_weights` is an official file of duals. `scale`, if given, must be the weights' own."""
+    """`dual_weights` is an official file of duals. `scale`, if given, must be the weights' own.
+
+    A network that is not in the package opens only with the `config` that defines it.
+    """
     path = locate(name)
-    weights = official.load(path) if path.suffix.lower() in (".pt", ".pth") else file.load(path)
+    weights = official.load(path) if path.suffix.lower() in (".pt", ".pth") else file.load(path, config)
     if scale not in (None, weights.model.scale):
         raise UserError(
             f"{os.fspath(name)} enlarges ×{weights.model.scale}, not ×{scale}. Leave the scale out, "

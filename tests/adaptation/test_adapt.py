@@ -11,7 +11,8 @@ from PIL import Image, ImageFilter
 from drn_jax import config_files
 from drn_jax.adaptation import estimate, family, footage
 from drn_jax.errors import UserError
-from drn_jax.imaging import files, resize
+from drn_jax.imaging import resize
+from drn_jax.imaging.io import files
 from drn_jax.training import train
 from drn_jax.weights import file, lookup
 

@@ -9,7 +9,8 @@ from helpers import photo
 from drn_jax.data import cache, pairs, sources
 from drn_jax.data.batches import Batches
 from drn_jax.errors import UserError
-from drn_jax.imaging import degradations, files, resize
+from drn_jax.imaging import degradations, resize
+from drn_jax.imaging.io import files
 
 
 @pytest.fixture

@@ -13,7 +13,8 @@ from PIL import Image
 from drn_jax.data import cache, pairs, sources
 from drn_jax.data.batches import Batches
 from drn_jax.errors import UserError
-from drn_jax.imaging import degradations, depth, files, resize
+from drn_jax.imaging import degradations, depth, resize
+from drn_jax.imaging.io import files
 
 
 def _pyramids(folder, scale, tmp_path, channels=3):

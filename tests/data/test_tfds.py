@@ -13,8 +13,8 @@ from helpers import ROOT, free_port, photo, train_command
 from benchmarks import stand_ins
 from drn_jax.data import div2k, download, sources
 from drn_jax.errors import UserError
-from drn_jax.imaging import files
-from drn_jax.training import logs
+from drn_jax.imaging.io import files
+from drn_jax.training.workdir import logs
 
 
 @pytest.fixture

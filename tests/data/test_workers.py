@@ -69,7 +69,10 @@ def test_a_degradation_that_cannot_be_sent_runs_here(pyramids):
 
 _UNGUARDED_SCRIPT = """
 import signal, sys
-from drn_jax.data import batches, cache, sources, workers
+from drn_jax.data import batches
+from drn_jax.data import cache
+from drn_jax.data import sources
+from drn_jax.data import workers
 for number in (signal.SIGINT, signal.SIGTERM):
     signal.signal(number, lambda *_: None)
 print("started")

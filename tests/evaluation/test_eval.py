@@ -7,7 +7,8 @@ from etils import epath
 from helpers import photo
 
 from drn_jax.evaluation import methods, report, sets, table
-from drn_jax.imaging import files, resize
+from drn_jax.imaging import resize
+from drn_jax.imaging.io import files
 
 
 @pytest.fixture

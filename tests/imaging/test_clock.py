@@ -5,8 +5,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from drn_jax.imaging.video.clock import Clock
-from drn_jax.imaging.video.decoding import Frame, in_order
+from drn_jax.video.clock import Clock
+from drn_jax.video.decoding import Frame, in_order
 
 VIDEO, SOUND = 0, 1
 STEPS = {VIDEO: 0.04, SOUND: 0.024}

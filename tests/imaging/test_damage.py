@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from helpers import photo
 
-from drn_jax.data import cache, sources
+from drn_jax.data import cache, drawing, sources
 from drn_jax.data.batches import Batches
 from drn_jax.errors import UserError
-from drn_jax.imaging import damage, degradations, drawing, resize, scores
+from drn_jax.imaging import damage, degradations, resize, scores
 
 
 def test_wild_damage_spans_clean_to_ruined_and_moves_nothing():

@@ -10,7 +10,7 @@ from helpers import difference, photo
 from PIL import Image, ImageCms
 
 from drn_jax.errors import UserError
-from drn_jax.imaging import files
+from drn_jax.imaging.io import files
 
 PIXELS = photo(40, 56)
 

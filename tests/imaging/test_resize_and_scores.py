@@ -6,8 +6,9 @@ import skimage.metrics
 from helpers import difference, photo
 from PIL import Image
 
-from drn_jax.imaging import degradations, files, resize, scores
+from drn_jax.imaging import degradations, resize, scores
 from drn_jax.imaging.degradations import Degradation, Kernel
+from drn_jax.imaging.io import files
 
 
 @pytest.mark.parametrize("size", [(16, 12), (128, 96)])

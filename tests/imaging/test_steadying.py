@@ -5,7 +5,7 @@ import pytest
 from helpers import photo
 
 from drn_jax.imaging import resize
-from drn_jax.imaging.steadying import steadied
+from drn_jax.video.steadying import steadied
 
 SCENE = photo(96, 96, 60, 170) // 2 + 64
 

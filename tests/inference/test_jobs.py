@@ -12,7 +12,7 @@ from stand_in import Repeater
 from drn_jax import runtime, storage
 from drn_jax.adaptation import footage
 from drn_jax.errors import UserError
-from drn_jax.imaging import files
+from drn_jax.imaging.io import files
 from drn_jax.weights import lookup
 
 pytestmark = pytest.mark.usefixtures("repeater")

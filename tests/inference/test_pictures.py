@@ -9,7 +9,8 @@ from helpers import difference, photo
 from PIL import Image, ImageCms, ImageOps, ImageSequence, PngImagePlugin
 
 import drn_jax
-from drn_jax.imaging import files, resize
+from drn_jax.imaging import resize
+from drn_jax.imaging.io import files
 
 
 @pytest.fixture

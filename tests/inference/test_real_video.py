@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from drn_jax import main
-from drn_jax.imaging import video
+from drn_jax import main, video
 
 H264 = "-c:v libx264 -preset veryfast"
 KINDS = {

@@ -11,7 +11,7 @@ from helpers import ROOT, finish, python
 from stand_in import Repeater
 
 from drn_jax import storage
-from drn_jax.imaging.video import pieces
+from drn_jax.video import pieces
 
 FRAMES = 60
 
@@ -110,9 +110,11 @@ def test_two_runs_do_not_share_an_output(cli, source, repeater):
 # Forks before JAX has started, so that each of many runs need not import it again.
 _KILLS = """
 import os, random, signal, sys
-from drn_jax import commands, main
-from drn_jax.imaging.video import pieces
-from drn_jax.inference import predictor, upscale
+from drn_jax import commands
+from drn_jax import main
+from drn_jax.video import pieces
+from drn_jax.inference import predictor
+from drn_jax.tools import upscale
 from drn_jax.weights import lookup
 import av, stand_in, types
 

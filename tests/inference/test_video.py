@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from helpers import photo
 
-from drn_jax.imaging import video
+from drn_jax import video
 
 PICTURES = [photo(16, 24, left=170 + i) for i in range(24)]
 

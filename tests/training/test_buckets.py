@@ -8,8 +8,9 @@ from fsspec.implementations.memory import MemoryFileSystem
 from helpers import ROOT, TINY, flags, photo, train_command
 
 from benchmarks import rehearsal
-from drn_jax.imaging import files
-from drn_jax.training import checkpoints, logs, loop
+from drn_jax.imaging.io import files
+from drn_jax.training import loop
+from drn_jax.training.workdir import checkpoints, logs
 from drn_jax.weights import lookup
 
 

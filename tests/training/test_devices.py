@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from helpers import TINY, finish, flags, free_port, python, train_command
 
-from drn_jax.training import logs
+from drn_jax.training.workdir import logs
 from drn_jax.weights import lookup
 
 _COMMANDS = (

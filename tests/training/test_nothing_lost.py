@@ -14,9 +14,10 @@ from harm import DAMAGE
 from helpers import photo, train_command
 
 from drn_jax import main
-from drn_jax.imaging import files
+from drn_jax.imaging.io import files
 from drn_jax.kernels import winograd
-from drn_jax.training import logs, mesh, revision
+from drn_jax.training import mesh
+from drn_jax.training.workdir import logs, revision
 from drn_jax.weights import file, lookup
 
 

@@ -7,16 +7,18 @@ import pytest
 from helpers import FIXTURES, TINY, flags, photo, train_command
 
 from drn_jax import config_files
+from drn_jax.data import selection
 from drn_jax.errors import UserError
-from drn_jax.imaging import degradations, files, resize, scores
+from drn_jax.imaging import degradations, resize, scores
+from drn_jax.imaging.io import files
 from drn_jax.inference.predictor import Predictor
-from drn_jax.training import logs, pictures
+from drn_jax.training.workdir import logs
 from drn_jax.weights import lookup
 
 
 def _chosen(folder, earlier=None, adapting=False, **data):
     settings = TINY | {"data.train": folder, "data.eval": "auto"} | {f"data.{k}": v for k, v in data.items()}
-    chosen = pictures.choose(config_files.load("configs/x4.py", flags(settings)), earlier, adapting)
+    chosen = selection.choose(config_files.load("configs/x4.py", flags(settings)), earlier, adapting)
     return [entry.name for entry in chosen.training], [entry.name for entry in chosen.validation]
 
 

@@ -13,8 +13,10 @@ from helpers import FIXTURES, TINY, flags, photo, train_command
 
 from drn_jax import config_files
 from drn_jax.errors import UserError
-from drn_jax.imaging import files
-from drn_jax.training import logs, mesh, workdir
+from drn_jax.imaging.io import files
+from drn_jax.training import mesh
+from drn_jax.training.workdir import logs
+from drn_jax.training.workdir import record as workdir
 from drn_jax.weights import lookup
 
 

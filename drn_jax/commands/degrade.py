@@ -1,0 +1,20 @@
+"""`drn-jax degrade`"""
+
+import argparse
+
+from drn_jax.commands import common
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", metavar="HR_FOLDER")
+    add("--scale", type=int, required=True)
+    add("--degradation", choices=common.DEGRADATIONS, default="bicubic")
+    add("--output", metavar="DIR", required=True)
+    add("--overwrite", action="store_true", help="replace outputs that exist")
+
+
+def run(flags: argparse.Namespace) -> None:
+    from drn_jax.tools import degrade
+
+    degrade.degrade_folder(flags.folder, flags.scale, flags.degradation, flags.output, flags.overwrite)

@@ -1,0 +1,1 @@
+"""Picture files: finding, reading and writing them, with their metadata."""
