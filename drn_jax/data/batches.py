@@ -40,7 +40,7 @@ def _cut(level: Level, top: int, left: int, bottom: int, right: int) -> np.ndarr
 class Batches:
     """The first `unpaired_count` examples of each batch are unpaired and the rest are paired.
 
-    The last of those come from `beside`, if it is given: as many as its own size.
+    The last of those come from `mixed_in`, if it is given: as many as its own size.
     """
 
     pyramids: Sequence[Sequence[Level]]
@@ -51,11 +51,11 @@ class Batches:
     unpaired: Sequence[np.ndarray] = ()  # LR pictures, on the 0-255 scale.
     unpaired_count: int = 0
     candidates: int = 1  # Each paired crop is the most detailed of so many.
-    beside: "Batches | None" = None
+    mixed_in: "Batches | None" = None
 
     @property
     def sides(self) -> list[int]:
-        return [self.crop >> i for i in reversed(range(len(self.pyramids[0])))]
+        return [self.crop // level.factor for level in self.pyramids[0]]
 
     @functools.cached_property
     def dtype(self) -> np.dtype:
@@ -84,7 +84,7 @@ class Batches:
         places = range(self.size) if places is None else places
         memory = np.empty(len(places) * self.example_bytes, np.uint8) if memory is None else memory
         pyramid, paired = self.within(memory, places)
-        own = self.size - (self.beside.size if self.beside else 0)
+        own = self.size - (self.mixed_in.size if self.mixed_in else 0)
         for i, place in enumerate(places):
             rng = np.random.default_rng([self.seed, 1, step, place])
             if place < self.unpaired_count:
@@ -93,8 +93,8 @@ class Batches:
                 self._cut_unpaired(pyramid[0][i], rng)
                 continue
             source, index = self, step * (own - self.unpaired_count) + place - self.unpaired_count
-            if self.beside and place >= own:
-                source, index = self.beside, step * self.beside.size + place - own
+            if self.mixed_in and place >= own:
+                source, index = self.mixed_in, step * self.mixed_in.size + place - own
             epoch, position = divmod(index, len(source.pyramids))
             picture = _epoch_order(self.seed, epoch, len(source.pyramids))[position]
             source._cut_paired([level[i] for level in pyramid], source.pyramids[picture], rng)
@@ -116,11 +116,12 @@ class Batches:
         return corners[np.argmax(detail)]
 
     def _cut_paired(self, outs: list[np.ndarray], levels: Sequence[Level], rng: np.random.Generator) -> None:
-        side, scale = len(outs[0]), 2 ** (len(levels) - 1)
+        side, scale = len(outs[0]), levels[0].factor
         top, left = self._corner(levels[0], side, rng).tolist()
         way = 0 if levels[0].upright else int(rng.integers(8))
-        for i, (out, level) in enumerate(zip(outs, levels, strict=True)):
-            _copy_turned(out, _cut(level, top << i, left << i, (top + side) << i, (left + side) << i), way)
+        for out, level in zip(outs, levels, strict=True):
+            n = scale // level.factor
+            _copy_turned(out, _cut(level, top * n, left * n, (top + side) * n, (left + side) * n), way)
         if self.degrade and not levels[0].own:
             # Turned first and degraded after, with its surroundings, so the blur keeps its direction.
             margin = degradations.RADIUS

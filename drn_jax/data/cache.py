@@ -23,7 +23,7 @@ from drn_jax import storage
 from drn_jax.data import entries, pairs
 from drn_jax.data.entries import Entry
 from drn_jax.errors import UserError
-from drn_jax.imaging import resize
+from drn_jax.imaging import pyramid, resize
 
 STRIP = 192  # Columns.
 
@@ -42,6 +42,7 @@ class Level:
     white: float = 255  # The same for a whole pyramid.
     own: bool = False  # It is the user's own LR picture.
     upright: bool = False  # As its entry says. The cache does not keep it.
+    factor: int = 1  # How many times smaller than HR it is.
 
     @property
     def digest(self) -> str:
@@ -117,7 +118,7 @@ class _Cache:
         """Coarsest first. The HR level keeps its full size, so that all scales share it."""
         hr, given, white = pairs.read(entry, self.scale, self.channels, self.eight_bits)
         whole, levels = resize.crop_to_multiple(hr, self.scale), [Level.write(folder, hr, white)]
-        for factor in (2**i for i in range(1, self.scale.bit_length())):
+        for factor in pyramid.reductions(self.scale)[-2::-1]:
             if factor not in given:
                 given[factor] = pairs.made(functools.partial(resize.shrink, factor=factor), whole, white)
             levels.insert(0, Level.write(folder, given[factor], white, entry.own_lr and factor == self.scale))
@@ -178,6 +179,9 @@ def pyramids(
         )
     made = entries.each(lambda i: found[i] or cache.fill(pictures[i]), range(len(pictures)), "Decoding")
     return [
-        [dataclasses.replace(level, upright=entry.upright) for level in levels]
+        [
+            dataclasses.replace(level, upright=entry.upright, factor=factor)
+            for level, factor in zip(levels, pyramid.reductions(scale), strict=True)
+        ]
         for entry, levels in zip(pictures, made, strict=True)
     ]

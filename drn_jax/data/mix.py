@@ -38,7 +38,8 @@ def batches(
     share, size = config.adapt.unpaired_share if unpaired else 0, config.batch_size
     count = min(max(round(share * size), share > 0), size - 1)
     pages = min(round(config.adapt.drawn_share * size), size - count - 1)
-    beside = _drawn_pages(config, pages) if unpaired and pages and config.crop <= drawing.SIDE else None
+    fitting = config.crop <= drawing.SIDE and config.model.channels in (1, 3)
+    mixed_in = _drawn_pages(config, pages) if unpaired and pages and fitting else None
     return Batches(
-        pyramids, config.seed, size, config.crop, degrade, unpaired, count, config.data.candidates, beside
+        pyramids, config.seed, size, config.crop, degrade, unpaired, count, config.data.candidates, mixed_in
     )

@@ -105,6 +105,8 @@ def made(make: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray, white: fl
 
 def through_rgb8(degrade: Callable[..., np.ndarray], hr: np.ndarray, *arguments: object) -> np.ndarray:
     """For grey and float32 pictures too, a degradation that knows only uint8 RGB, as codecs do."""
+    if hr.shape[2] not in (1, 3):
+        raise UserError(f"This degradation knows only RGB and grey, not {hr.shape[2]} bands. Use bicubic.")
     lr = degrade(resize.with_channels(hr if hr.dtype == np.uint8 else resize.to_uint8(hr), 3), *arguments)
     return resize.with_channels(lr.astype(hr.dtype, copy=False), hr.shape[2])
 
@@ -149,11 +151,14 @@ def read(
         depth.white(lr) if lr.dtype == hr.dtype else _white_beside(hr, lr, depth.white(lr))
         for lr in given.values()
     ]
-    white, hr = max([depth.white(hr), *whites]), resize.with_channels(hr, channels or hr.shape[2])
+    white, hr = (
+        max([depth.white(hr), *whites]),
+        resize.with_channels(hr, channels or hr.shape[2], entry.place),
+    )
     whole = resize.crop_to_multiple(hr, scale)
     for factor, lr in given.items():
         lr = converted(lr[: len(whole) // factor, : whole.shape[1] // factor], hr, white)
-        given[factor] = resize.with_channels(lr, hr.shape[2])
+        given[factor] = resize.with_channels(lr, hr.shape[2], entry.shrunk[factor].place)
         if not eight_bits and not alike(Pair(given[factor], whole, white)):
             raise UserError(
                 f"{entry.shrunk[factor].place} and {entry.place} show different pictures, or one is turned. "

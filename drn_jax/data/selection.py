@@ -63,6 +63,11 @@ def choose(config: ConfigDict, earlier: dict[str, Any] | None, adapting: bool) -
     data, scale = config.data, config.model.scale
     if not data.train.strip(", "):
         raise UserError("--config.data.train is empty. Name a folder of pictures, or tfds:NAME.")
+    if config.model.channels not in (1, 3) and data.degradation not in ("bicubic", "nearest", "bd"):
+        raise UserError(
+            f"The degradation {data.degradation} knows only RGB and grey, not {config.model.channels} bands. "
+            "Set --config.data.degradation to bicubic, nearest or bd."
+        )
     if old := earlier is not None and earlier.get("held_out") is None:
         _log.info(
             "Version 0.2 began this run, so it keeps its split, reads pictures at 8 bits, and takes LR "

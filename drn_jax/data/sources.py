@@ -10,6 +10,7 @@ from drn_jax import storage
 from drn_jax.data import drawn, entries, layouts, pairs
 from drn_jax.data.entries import Entry
 from drn_jax.errors import UserError
+from drn_jax.imaging import pyramid
 from drn_jax.imaging.io import files
 
 _log = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ def _with_lr(pictures: list[Entry], part: layouts.Part, scale: int, use: Use, na
     """Adds the LR files from beside their HR folder. If that was `named` itself, only the official ones."""
     names, used = [path.relative_to(part.home).as_posix() for path in part.pictures], []
     if (official := layouts.official_lr(part.home)) and official in part.lr:
-        for factor in (n for n in range(2, scale + 1) if use in ("all", "0.2") and scale % n == 0):
+        for factor in pyramid.reductions(scale)[-2::-1] if use in ("all", "0.2") else ():
             if (lr := official / f"X{factor}").is_dir() and files.find(lr):
                 pictures, used = _matched(pictures, names, lr, factor, own=False), [official]
     elif part.lr and use != "none" and not named:

@@ -28,7 +28,7 @@ def bd(hr: np.ndarray, scale: int) -> np.ndarray:
     for _ in range(2):
         image = scipy.ndimage.correlate1d(image, weights / weights.sum(), axis=0, mode="nearest")
         image = image[scale // 2 :: scale].swapaxes(0, 1)
-    return resize.to_uint8(image) if hr.dtype == np.uint8 else image.astype(np.float32)
+    return resize.in_type_of(image, hr)
 
 
 def _recompress(image: np.ndarray, codec: str, quality: int) -> np.ndarray:
@@ -150,8 +150,8 @@ class Degradation:
 
     def __call__(self, hr: np.ndarray, scale: int, rng: np.random.Generator) -> np.ndarray:
         if self.kernel == Kernel("point"):
-            # No pixel is at a cell's centre, and LR pictures cannot tell which neighbour was taken.
-            top, left = rng.integers(scale // 2 - 1, scale // 2 + 1, size=2).tolist()
+            # No pixel is at an even cell's centre, and LR pictures cannot tell which neighbour was taken.
+            top, left = rng.integers((scale - 1) // 2, scale // 2 + 1, size=2).tolist()
             lr = hr[top::scale, left::scale]
         else:
             lr = _sample(hr, self.kernel.weights(scale), scale)

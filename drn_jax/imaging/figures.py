@@ -12,8 +12,10 @@ _GAP, _LINE, _CLOSE_UP = 6, 18, 224
 
 
 def shown(image: np.ndarray, white: float) -> np.ndarray:
-    """A picture of any depth, grey or not, as the uint8 RGB that figures are made of."""
-    return resize.with_channels(resize.to_uint8(depth.to_levels(image, white)), 3)
+    """A picture of any depth, as the uint8 RGB of figures. Bands that are not RGB show as their mean."""
+    levels = depth.to_levels(image, white)
+    levels = levels if image.shape[2] == 3 else levels.mean(axis=2, keepdims=True)
+    return resize.with_channels(resize.to_uint8(levels), 3)
 
 
 def captioned(image: np.ndarray, caption: str, lines: int = 1) -> np.ndarray:
@@ -44,9 +46,9 @@ def row(images: Mapping[str, np.ndarray]) -> np.ndarray:
 
 
 def busiest(image: np.ndarray, side: int) -> tuple[slice, slice]:
-    """The square of an RGB picture that has the most detail."""
+    """The square of a picture that has the most detail."""
     side = min(side, *image.shape[:2])
-    detail = np.abs(scipy.ndimage.laplace(scores.luma(image, 0)))
+    detail = np.abs(scipy.ndimage.laplace(scores.planes(image, 0).mean(axis=2)))
     sums = np.pad(detail.cumsum(0).cumsum(1), ((1, 0), (1, 0)))
     boxes = sums[side:, side:] - sums[side:, :-side] - sums[:-side, side:] + sums[:-side, :-side]
     top, left = map(int, np.unravel_index(boxes.argmax(), boxes.shape))

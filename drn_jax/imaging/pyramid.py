@@ -15,3 +15,8 @@ def factors(scale: int) -> tuple[int, ...]:
 def sizes(scale: int) -> tuple[int, ...]:
     """Of a pyramid's images, as multiples of the input's size: (1, 2, 6) for 6."""
     return tuple(itertools.accumulate(factors(scale), operator.mul, initial=1))
+
+
+def reductions(scale: int) -> tuple[int, ...]:
+    """How many times smaller than HR each of those images is: (6, 3, 1) for 6."""
+    return tuple(scale // size for size in sizes(scale))

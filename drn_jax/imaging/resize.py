@@ -3,6 +3,10 @@
 import numpy as np
 import scipy  # Loads each subpackage at its first use, which shortens start-up.
 
+from drn_jax.errors import UserError
+
+LUMA = np.array([0.299, 0.587, 0.114])  # BT.601's weights of red, green and blue.
+
 
 def cubic(x: np.ndarray, a: float = -0.5) -> np.ndarray:
     """Keys's kernel. MATLAB uses a = -0.5 and PyTorch -0.75."""
@@ -42,28 +46,33 @@ def to_uint8(image: np.ndarray) -> np.ndarray:
     return np.floor(np.clip(image, 0, 255) + 0.5).astype(np.uint8, order="C")
 
 
-def like(result: np.ndarray, image: np.ndarray) -> np.ndarray:
+def in_type_of(result: np.ndarray, image: np.ndarray) -> np.ndarray:
     """Rounded if it was made from uint8, and otherwise float32 as it is."""
     return to_uint8(result) if image.dtype == np.uint8 else result.astype(np.float32, order="C")
 
 
 def shrink(image: np.ndarray, factor: int) -> np.ndarray:
-    return like(bicubic(image, image.shape[0] // factor, image.shape[1] // factor), image)
+    return in_type_of(bicubic(image, image.shape[0] // factor, image.shape[1] // factor), image)
 
 
 def enlarge(image: np.ndarray, factor: int) -> np.ndarray:
-    return like(bicubic(image, image.shape[0] * factor, image.shape[1] * factor), image)
+    return in_type_of(bicubic(image, image.shape[0] * factor, image.shape[1] * factor), image)
 
 
-def with_channels(image: np.ndarray, channels: int) -> np.ndarray:
-    """Grey repeated as RGB, or RGB as its BT.601 luma, in the same type."""
-    if image.shape[2] == channels:
+def with_channels(image: np.ndarray, channels: int, name: object = "A picture") -> np.ndarray:
+    """Grey repeated as RGB, or RGB as its luma, in the same type. Other numbers of bands do not convert."""
+    if (bands := image.shape[2]) == channels:
         return image
+    if {bands, channels} != {1, 3}:
+        raise UserError(
+            f"{name} has {bands} band(s), where {channels} are needed. Give all pictures the same bands, "
+            f"and use a network that has as many: train one with --config.model.channels={bands}."
+        )
     if channels == 3:
         return image.repeat(3, axis=2)
-    red, green, blue = np.split(image.astype(np.float64), 3, axis=2)
-    grey = 0.299 * red + 0.587 * green + 0.114 * blue  # Unlike a product of matrices, the same everywhere.
-    return (grey if image.dtype.kind == "f" else grey + 0.5).astype(image.dtype)
+    # Unlike a product of matrices, this gives the same bits on every machine.
+    grey = sum(weight * image[..., i, None].astype(np.float64) for i, weight in enumerate(LUMA))
+    return np.asarray(grey if image.dtype.kind == "f" else grey + 0.5).astype(image.dtype)
 
 
 def repeat(image: np.ndarray, factor: int) -> np.ndarray:
@@ -80,7 +89,3 @@ def turn(image: np.ndarray, way: int) -> np.ndarray:
     """One of the eight flips and transposes of [H, W, ...], as a view. Way 0 changes nothing."""
     image = image[:: -1 if way & 1 else 1, :: -1 if way & 2 else 1]
     return image.swapaxes(0, 1) if way & 4 else image
-
-
-def turn_back(image: np.ndarray, way: int) -> np.ndarray:
-    return turn(turn(image, way & 4), way & 3)

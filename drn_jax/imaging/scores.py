@@ -3,23 +3,32 @@
 import numpy as np
 import scipy
 
+from drn_jax.imaging import resize
+
 SSIM_WINDOW = 11
 
 
-def protocol(scale: int, deep: bool = False) -> str:
+def protocol(scale: int, deep: bool = False, bands: int = 3) -> str:
     pictures = "pictures at their own depth" if deep else "8-bit pictures"
-    return f"Y channel (BT.601) of {pictures}, {scale} pixels cut from each side"
+    channels = "Y channel (BT.601)" if bands in (1, 3) else f"{bands} channels"
+    return f"{channels} of {pictures}, {scale} pixels cut from each side"
 
 
-def luma(image: np.ndarray, border: int, white: float = 255) -> np.ndarray:
-    """Y of RGB or grey, from 16 at black to 235 at `white`, not rounded, without its border."""
-    inner = image[border : image.shape[0] - border, border : image.shape[1] - border]
-    return 16 + inner @ np.array([65.481, 128.553, 24.966] if image.shape[2] == 3 else [219.0]) / white
+def planes(image: np.ndarray, border: int, white: float = 255) -> np.ndarray:
+    """What is scored, as float64 [H, W, C] without its border.
+
+    Of RGB or grey it is Y, from 16 at black to 235 at `white`, not rounded. Of other bands it is all of
+    them, from 0 to 255.
+    """
+    inner = image[border : image.shape[0] - border, border : image.shape[1] - border] / np.float64(white)
+    if image.shape[2] not in (1, 3):
+        return 255 * inner
+    return 16 + 219 * (inner @ resize.LUMA[:, None] if image.shape[2] == 3 else inner)
 
 
 def psnr(sr: np.ndarray, hr: np.ndarray, border: int, white: float = 255) -> float:
     """In dB. Equal pictures score 100 rather than infinity, so that means and JSON hold them."""
-    error = np.mean((luma(sr, border, white) - luma(hr, border, white)) ** 2)
+    error = np.mean((planes(sr, border, white) - planes(hr, border, white)) ** 2)
     return float(-10 * np.log10(max(error / 255**2, 1e-10)))
 
 
@@ -28,9 +37,10 @@ def ssim(sr: np.ndarray, hr: np.ndarray, border: int, white: float = 255) -> flo
     radius = SSIM_WINDOW // 2
 
     def local(values: np.ndarray) -> np.ndarray:
-        return scipy.ndimage.gaussian_filter(values, 1.5, radius=radius)[radius:-radius, radius:-radius]
+        blurred = scipy.ndimage.gaussian_filter(values, 1.5, radius=radius, axes=(0, 1))
+        return blurred[radius:-radius, radius:-radius]
 
-    x, y = luma(sr, border, white), luma(hr, border, white)
+    x, y = planes(sr, border, white), planes(hr, border, white)
     mean_x, mean_y = local(x), local(y)
     product, squares = mean_x * mean_y, mean_x**2 + mean_y**2
     c1, c2 = (0.01 * 255) ** 2, (0.03 * 255) ** 2

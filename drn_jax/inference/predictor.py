@@ -79,31 +79,36 @@ class Predictor:
         one_size: bool = False,
         white: float | None = None,
     ) -> np.ndarray:
-        """[H, W, 3], [H, W, 1] or [H, W], of uint8, uint16 or float32, to the same at `scale` times the size.
+        """[H, W, C] or [H, W], of uint8, uint16 or float32, to the same at `scale` times the size.
 
         Args:
-          lr: the picture. If its channels are equal, so are the result's.
+          lr: the picture, with the network's channels. An RGB network also takes grey, and keeps equal
+            channels equal. A network of one channel takes any number, one at a time.
           self_ensemble: average the results of its eight flips and turns.
           one_size: many pictures of this size will follow, so compile for it rather than pad.
           white: the value that the network sees as 255. By default, `depth.white` of the picture.
         """
         lr = np.asarray(lr)
         known = lr.dtype in (np.uint8, np.uint16, np.float32)
-        if not (known and lr.size and lr.ndim >= 2 and lr.shape[2:] in ((), (1,), (3,))):
+        if not (known and lr.size and lr.ndim in (2, 3)):
             raise UserError(
-                f"Expected a uint8, uint16 or float32 picture of shape [H, W, 3], not {lr.dtype} {lr.shape}."
+                f"Expected a uint8, uint16 or float32 picture of shape [H, W, C], not {lr.dtype} {lr.shape}."
             )
         picture, white = np.atleast_3d(lr), white or depth.white(lr)
         sr = np.empty((self.scale * lr.shape[0], self.scale * lr.shape[1], picture.shape[2]), lr.dtype)
-        parts = [(picture, sr)]
-        if all(np.array_equal(picture[..., 0], other) for other in picture.transpose(2, 0, 1)[1:]):
-            parts = [(picture[..., :1], sr)]
-        elif self.model.channels == 1:
-            parts = [(picture[..., i, None], sr[..., i, None]) for i in range(3)]
-        for part, out in parts:
+        for part, out in self._parts(picture, sr):
             job = Rendering(self.model, self._variables(self.params), part, out, white)
             (self._ensemble if self_ensemble else self._render)(job, one_size)
         return sr if lr.ndim == 3 else sr[..., 0]
+
+    def _parts(self, lr: np.ndarray, sr: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """What goes through the network at once, each with its place in `sr`."""
+        bands, channels = lr.shape[2], self.model.channels
+        if {bands, channels} <= {1, 3} and all(np.array_equal(lr[..., 0], lr[..., i]) for i in range(bands)):
+            return [(lr[..., :1], sr)]
+        if channels == 1:
+            return [(lr[..., i, None], sr[..., i, None]) for i in range(bands)]
+        return [(resize.with_channels(lr, channels, "The picture"), sr)]
 
     def _variables(self, params: Params) -> Params:
         return {"primal": params} | ({"statistics": self._statistics} if self._statistics else {})

@@ -8,13 +8,12 @@ import numpy as np
 
 from drn_jax import progress
 from drn_jax.errors import UserError
-from drn_jax.imaging import depth
+from drn_jax.imaging import depth, resize
 from drn_jax.inference import forward, tiles
 from drn_jax.models.model import Model, Params
 
 OVERLAP, _FADE = 32, 8  # Input pixels around an inexact tile, and those of them that blend with the next.
 _MAX_PASSES = 8
-_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 
 class NotFiniteError(UserError):
@@ -92,7 +91,7 @@ class Rendering:
         for top in range(0, len(out), 64):
             band = sr[top : top + 64]
             if band.shape[2] > self.lr.shape[2]:
-                band = band @ _LUMA
+                band = band @ resize.LUMA[:, None].astype(np.float32)
             if band.dtype != np.uint8:
                 band = depth.from_levels(band, self.white, out.dtype)
             out[top : top + 64] = band

@@ -45,7 +45,7 @@ class Validation:
     def pair(self, index: int) -> pairs.Pair:
         """The same every time."""
         levels, degrade = self.pyramids[index], self.degrade
-        scale, white = 2 ** (len(levels) - 1), levels[0].white
+        scale, white = levels[0].factor, levels[0].white
         hr = resize.crop_to_multiple(levels[-1].pixels(), scale)
         if degrade is None or levels[0].own:
             return pairs.Pair(levels[0].pixels(), hr, white)

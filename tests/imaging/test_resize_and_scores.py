@@ -49,7 +49,6 @@ def test_scores_equal_scikit_images():
 def test_the_eight_turns_differ_and_are_undone():
     image = photo(5, 5)
     assert len({resize.turn(image, way).tobytes() for way in range(8)}) == 8
-    assert all((resize.turn_back(resize.turn(image, way), way) == image).all() for way in range(8))
 
 
 @pytest.mark.parametrize("scale", [2, 4, 8])

@@ -8,7 +8,6 @@ from helpers import FIXTURES, difference, photo
 
 import drn_jax
 from drn_jax.errors import UserError
-from drn_jax.imaging import resize
 from drn_jax.inference import predictor, tiles, windows
 from drn_jax.kernels import convolution, winograd
 from drn_jax.weights import lookup
@@ -90,7 +89,9 @@ def test_every_depth_gives_the_same_picture(white):
 
 def test_the_ensemble_is_the_mean_of_eight_turns():
     model, lr = drn_jax.load("x4"), photo(12, 20) // 2 + 60
-    turns = [resize.turn_back(model.upscale(resize.turn(lr, way)), way) for way in range(8)]
+    turns = [
+        np.rot90(model.upscale(np.rot90(lr[::flip], k)), -k)[::flip] for flip in (1, -1) for k in range(4)
+    ]
     assert difference(model.upscale(lr, self_ensemble=True), np.mean(turns, axis=0)) <= 1
     assert difference(turns[0], turns[5]) > 1
 
@@ -103,7 +104,7 @@ def test_an_output_that_is_not_finite_is_an_error():
 
 
 @pytest.mark.parametrize(
-    "lr", [np.zeros((4, 4, 3)), np.zeros((4, 4, 4), np.uint8), np.zeros((0, 4, 3), np.uint8)]
+    "lr", [np.zeros((4, 4, 3)), np.zeros((1, 4, 4, 3), np.uint8), np.zeros((0, 4, 3), np.uint8)]
 )
 def test_other_arrays_are_refused(lr):
     with pytest.raises(ValueError, match="Expected a uint8"):
