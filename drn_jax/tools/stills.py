@@ -9,6 +9,13 @@ from drn_jax.imaging.io.picture import Picture, to_vips
 from drn_jax.inference.predictor import Predictor
 
 
+def without_padding(picture: Picture) -> Picture:
+    """Some programs fill RGB up to four channels with one that holds nothing."""
+    if picture.starts_with_rgb and picture.colour.shape[2] == 4 and not np.ptp(picture.colour[..., 3]):
+        return dataclasses.replace(picture, colour=picture.colour[..., :3], starts_with_rgb=False)
+    return picture
+
+
 def _bled(colour: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     """Gives hidden pixels the nearest visible colour, so that theirs cannot seep into an edge."""
     hidden = alpha[..., 0] <= scipy.ndimage.maximum_filter(alpha[..., 0], 5) / 16

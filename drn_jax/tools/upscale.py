@@ -57,6 +57,13 @@ class Options:
         return {name: value for name, value in dataclasses.asdict(self).items() if name not in unused}
 
 
+def _needs_tiff(source: pathlib.Path, header: formats.Header) -> bool:
+    if header.bands == 4 and header.dtype.kind != "f":
+        with contextlib.suppress(Exception):  # Its turn will come to fail.
+            return stills.without_padding(files.read(source)).multiband
+    return header.dtype.kind == "f" or header.bands not in (1, 3)
+
+
 def _suffixes(source: pathlib.Path, wanted: str | None) -> list[str]:
     """Those that the result may have. The first is the one wanted, or else one that loses nothing."""
     suffix, header, is_video = source.suffix.lower(), None, video.is_video(source)
@@ -70,7 +77,7 @@ def _suffixes(source: pathlib.Path, wanted: str | None) -> list[str]:
     elif header and header.animated:
         known, usual = animations.SUFFIXES, ".gif" if suffix == ".gif" else ".webp"
     else:
-        known, usual = files.WRITABLE, ".tif" if header and header.dtype.kind == "f" else ".png"
+        known, usual = files.WRITABLE, ".tif" if header and _needs_tiff(source, header) else ".png"
     return sorted(known, key=lambda one: (one != wanted, one != usual))
 
 
@@ -111,7 +118,7 @@ def _picture(
         animation = dataclasses.replace(animation, frames=map(enlarge, frames))
         path.write_bytes(animations.encode(animation, path.suffix, options.quality, stamp))
     else:
-        picture = files.read(source)
+        picture = stills.without_padding(files.read(source))
         files.check_writable(picture, path.suffix, max(size))
         path.write_bytes(files.encode(enlarge(picture), path.suffix, options.quality, stamp))
 

@@ -65,8 +65,38 @@ def test_only_alpha_is_alpha(tmp_path, extras):
     pixels = np.dstack([PIXELS, *(np.full((40, 56), 100 * kind, np.uint8) for kind in extras)])
     tifffile.imwrite(tmp_path / "a.tif", pixels, photometric="rgb", extrasamples=extras)
     picture = files.read(tmp_path / "a.tif")
-    assert (picture.colour == PIXELS).all()
+    assert (picture.colour == pixels[..., : 3 + extras.count(0)]).all()
     assert (picture.alpha == 200).all() if 2 in extras else picture.alpha is None
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32, np.float64])
+@pytest.mark.parametrize("planar", ["contig", "separate"])
+@pytest.mark.parametrize("layout", [{}, {"rowsperstrip": 7, "compression": "zlib"}, {"tile": (16, 16)}])
+@pytest.mark.parametrize(
+    "photometric, extras",
+    [("minisblack", [0] * n) for n in (1, 2, 3, 12)]
+    + [("rgb", [0]), ("rgb", [2, 0]), ("minisblack", [0, 2])],
+)
+def test_any_bands_are_read_and_written_back(tmp_path, dtype, planar, layout, photometric, extras):
+    kinds = np.array([0] * (3 if photometric == "rgb" else 1) + extras)
+    pixels = np.random.default_rng(0).integers(0, 256, (20, 35, len(kinds))).astype(dtype)
+    stored = pixels if planar == "contig" else pixels.transpose(2, 0, 1)
+    options = {"photometric": photometric, "planarconfig": planar, "extrasamples": extras}
+    tifffile.imwrite(tmp_path / "a.tif", stored, **options, **layout)
+    picture, header = files.read(tmp_path / "a.tif"), files.header(tmp_path / "a.tif")
+    assert np.array_equal(picture.colour, pixels[..., kinds == 0])
+    assert np.array_equal(picture.alpha, pixels[..., kinds == 2]) if 2 in extras else picture.alpha is None
+    assert (header.height, header.width, header.bands) == picture.colour.shape
+    assert (header.alpha, header.dtype) == (2 in extras, picture.colour.dtype)
+    if picture.multiband:
+        (tmp_path / "b.tif").write_bytes(files.encode(picture, ".tif", stamp="a stamp"))
+        with tifffile.TiffFile(tmp_path / "b.tif") as file:
+            assert np.array_equal(file.asarray(), pixels[..., np.argsort(kinds, stable=True)])
+            assert file.pages[0].extrasamples == tuple(sorted(extras))
+            assert file.pages[0].photometric.name.lower() == photometric
+        assert b"a stamp" in files.header(tmp_path / "b.tif").notes
+        with pytest.raises(UserError, match=f"cannot hold {header.bands} bands"):
+            files.write(tmp_path / "b.png", picture)
 
 
 def _jpeg(**options):
@@ -107,7 +137,7 @@ def _tiff(pixels, **options):
         b"8BPS" + bytes(50),
         _jpeg().replace(b"\xff\xc0", b"\xff\xc5"),  # Hierarchical.
         _tiff(PIXELS.astype(np.int16), photometric="rgb"),
-        _tiff(np.dstack([PIXELS, PIXELS]), photometric="minisblack", planarconfig="contig"),
+        _tiff(PIXELS.astype(np.uint32), photometric="rgb"),
         _tiff(PIXELS).replace(b"\3\1\3\0\1\0\0\0\1\0", b"\3\1\3\0\1\0\0\0\x98\x87"),  # JPEG 2000 inside.
     ],
     ids=range(6),

@@ -8,7 +8,7 @@ from etils import epath
 
 from drn_jax import storage
 from drn_jax.errors import UserError
-from drn_jax.imaging.io import formats, tags
+from drn_jax.imaging.io import bands, formats, tags
 from drn_jax.imaging.io.picture import Picture, to_vips
 
 WRITABLE = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff")
@@ -74,6 +74,7 @@ def check_writable(picture: Picture, suffix: str, side: int) -> None:
     """Refuses a format that would lose what the picture has once its longer side is `side`."""
     format, dtype, alpha = kind(suffix), picture.colour.dtype, picture.alpha
     for lost, what, remedy in (
+        (format != ".tif" and picture.multiband, f"{picture.colour.shape[2]} bands", "tif"),
         (format != ".tif" and dtype == np.float32, "float pixels", "tif"),
         (
             format != ".png" and tags.needs_png(picture.png_shading) and not picture.profile,
@@ -92,8 +93,10 @@ def check_writable(picture: Picture, suffix: str, side: int) -> None:
 
 def encode(picture: Picture, suffix: str = ".png", quality: int | None = None, stamp: str = "") -> bytes:
     """WebP is lossless unless it is given a `quality`. `stamp` says how the picture was made."""
-    if picture.colour.dtype == np.float32:
+    if picture.colour.dtype == np.float32 or picture.multiband:
         check_writable(picture, suffix, 0)
+    if picture.multiband:
+        return bands.encode(picture, tags.xmp(picture.taken, stamp))
     image = to_vips(picture.colour)
     if picture.alpha is not None:
         image = image.bandjoin(to_vips(picture.alpha))

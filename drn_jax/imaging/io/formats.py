@@ -14,13 +14,14 @@ import simplejpeg
 from PIL import Image
 
 from drn_jax.errors import UserError
-from drn_jax.imaging.io import tags
+from drn_jax.imaging.io import bands, tags
 from drn_jax.imaging.io.picture import VIPS_FORMATS, Picture, field
 
 MAX_PIXELS = 500_000_000  # The largest camera files, made by pixel shift, have 400 million.
 _KINDS = "PNG, JPEG, TIFF, WebP, HEIC, AVIF, GIF, BMP and PPM"
 # How the libraries say that a file may well be whole, but is beyond them.
 _BEYOND = re.compile("support|not configured|not implemented|no decoding plugin|exceeds|limit", re.I)
+_WHITE_IS_ZERO, _GREY, _RGB, _PREMULTIPLIED = 0, 1, 2, 1  # TIFF's photometrics, and a kind of extra sample.
 _PPM_HEADER = re.compile(rb"P([2356])" + rb"(?:\s|#[^\r\n]*+)+(\d+)" * 3 + rb"\s")
 
 
@@ -28,12 +29,17 @@ _PPM_HEADER = re.compile(rb"P([2356])" + rb"(?:\s|#[^\r\n]*+)+(\d+)" * 3 + rb"\s
 class Header:
     height: int  # When upright.
     width: int
-    channels: int
+    bands: int  # Of `Picture.colour`.
+    alpha: bool
     dtype: np.dtype
     load: Callable[[], Picture]  # Only while the file is open.
     frames: int = 1
     animated: bool = False  # A GIF or WebP of several frames, which `animations` reads.
     notes: bytes = b""  # Where the format keeps our stamp, if the file has one.
+
+    @property
+    def channels(self) -> int:
+        return self.bands + self.alpha
 
 
 class _UnknownKindError(Exception):
@@ -48,8 +54,11 @@ def _vips(stream: IO[bytes], **options: Any) -> pyvips.Image:
     return pyvips.Image.new_from_source(source, "", **{"fail_on": "error"} | options)
 
 
-def _from_vips(stored: pyvips.Image, labelled: bool = False) -> Header:
-    """`labelled` says that the file gives a resolution, which libvips otherwise makes up."""
+def _from_vips(stored: pyvips.Image, labelled: bool = False, alpha: bool | None = None) -> Header:
+    """`labelled` says that the file gives a resolution, which libvips otherwise makes up.
+
+    `alpha` says whether the last channel is that. By default a second or fourth one is.
+    """
     image = stored.autorot()
     if image.interpretation == "cmyk":
         bits = 16 if image.format == "ushort" else 8
@@ -57,20 +66,21 @@ def _from_vips(stored: pyvips.Image, labelled: bool = False) -> Header:
     elif image.interpretation in ("lab", "labq", "labs"):
         image = image.colourspace("srgb")
     dtype = {format: name for name, format in VIPS_FORMATS.items()}.get(image.format)
-    if not dtype or image.bands > 4:
-        raise _UnknownKindError(f"{image.bands} channels of {image.format}")
+    if not dtype:
+        raise _UnknownKindError(f"samples of {image.format}")
+    alpha = image.bands in (2, 4) if alpha is None else alpha
 
     def load() -> Picture:
         dpi = (25.4 * stored.xres, 25.4 * stored.yres)[:: -1 if field(stored, "orientation", 1) > 4 else 1]
         return dataclasses.replace(
-            Picture.split(image.numpy().reshape(image.height, image.width, image.bands)),
+            Picture.split(image.numpy().reshape(image.height, image.width, image.bands), alpha),
             profile=field(image, "icc-profile-data"),
             dpi=(dpi[0], dpi[1]) if (labelled or field(stored, "resolution-unit")) and min(dpi) > 1 else None,
             taken=tags.date_taken(field(stored, "exif-data"), field(stored, "xmp-data")),
         )
 
     notes = field(stored, "xmp-data", b"")
-    return Header(image.height, image.width, image.bands, np.dtype(dtype), load, notes=notes)
+    return Header(image.height, image.width, image.bands - alpha, alpha, np.dtype(dtype), load, notes=notes)
 
 
 def _amended(header: Header, **values: Any) -> Header:
@@ -128,6 +138,50 @@ def _jpeg(stream: IO[bytes]) -> Header:
     return dataclasses.replace(header, load=load)
 
 
+def _tiff_pixels(stream: IO[bytes], main: Any, index: int) -> Header:
+    """Of the page `main`, at `index`. The first channel that the file calls alpha is that, and no other."""
+    colours = main.samplesperpixel - len(main.extrasamples)
+    alphas = [colours + i for i, kind in enumerate(main.extrasamples) if kind][:1]
+    sensed = main.photometric in (_WHITE_IS_ZERO, _GREY, _RGB)  # The others have inks, a palette or luma.
+    order = [i for i in range(main.samplesperpixel if sensed else colours) if i not in alphas] + alphas
+    planar = main.planarconfig == 2 and order[1:] and sensed and (main.is_tiled or main.photometric != _RGB)
+
+    def by_vips(file: IO[bytes]) -> pyvips.Image:
+        return _vips(file, page=index, unlimited=True)  # Or a strip is limited to 50 MB.
+
+    if not planar and main.dtype != np.float64:  # Which libvips cannot read.
+        image = by_vips(stream)
+        if main.extrasamples and image.bands == main.samplesperpixel and order != list(range(image.bands)):
+            image = image[order[0]].bandjoin([image[i] for i in order[1:]]) if order[1:] else image[0]
+        return _from_vips(image, alpha=bool(alphas))
+
+    def load() -> Picture:
+        if main.dtype == np.float64:
+            pixels = np.moveaxis(main.asarray(squeeze=False)[:, 0], 0, -1).astype(np.float32)
+            picture = Picture(pixels.reshape(main.imagelength, main.imagewidth, -1))
+        else:
+            each = [_from_vips(by_vips(plane)).load() for plane in bands.planes(stream, index)]
+            picture = dataclasses.replace(each[0], colour=np.dstack([one.colour for one in each]))
+        whole = Picture.split(picture.colour[..., order], bool(alphas))
+        if alphas and main.extrasamples[alphas[0] - colours] == _PREMULTIPLIED:
+            _unpremultiply(whole)
+        return dataclasses.replace(picture, colour=whole.colour, alpha=whole.alpha, profile=main.iccprofile)
+
+    turned = main.dtype != np.float64 and main.tags.valueof("Orientation", 1) > 4
+    height, width = (main.imagelength, main.imagewidth)[:: -1 if turned else 1]
+    dtype = np.dtype(np.float32) if main.dtype.kind == "f" else main.dtype.newbyteorder("=")
+    notes = bytes(main.tags.valueof("XMP", b""))
+    return Header(height, width, len(order) - len(alphas), bool(alphas), dtype, load, notes=notes)
+
+
+def _unpremultiply(picture: Picture) -> None:
+    if picture.alpha is not None:
+        whole = picture.colour.dtype.kind == "u"
+        opaque = np.iinfo(picture.colour.dtype).max if whole else 1
+        colour = picture.colour * (opaque / np.where(picture.alpha, picture.alpha, opaque))
+        picture.colour[:] = np.minimum(colour + 0.5, opaque) if whole else colour
+
+
 def _tiff(stream: IO[bytes]) -> Header:
     import tifffile  # For the tags that libvips does not tell of.
 
@@ -137,32 +191,18 @@ def _tiff(stream: IO[bytes]) -> Header:
         exif = main.tags.valueof("ExifTag", {})
         if main.is_reduced and main.subifds:
             raise _UnknownKindError("a camera's raw data")
-        if main.dtype is None or main.dtype.kind not in "buf" or main.dtype == np.uint64:
+        if main.dtype is None or main.dtype.kind not in "buf" or main.dtype in (np.uint32, np.uint64):
             raise _UnknownKindError(f"samples of {main.dtype}")
 
     def is_thumbnail(page: Any) -> bool:
         across, down = page.imagewidth / main.imagewidth, page.imagelength / main.imagelength
         return page.is_reduced or page.is_mask or (across <= 1 / 4 and abs(down / across - 1) < 0.1)
 
-    if main.dtype == np.float64:  # Which libvips cannot read.
-
-        def load() -> Picture:
-            pixels = np.moveaxis(main.asarray(squeeze=False)[:, 0], 0, -1).astype(np.float32)
-            return Picture.split(pixels.reshape(main.imagelength, main.imagewidth, -1))
-
-        if main.samplesperpixel > 4:
-            raise _UnknownKindError(f"{main.samplesperpixel} channels")
-        header = Header(main.imagelength, main.imagewidth, main.samplesperpixel, np.dtype(np.float32), load)
-    else:
-        image = _vips(stream, page=pages.index(main), unlimited=True)  # Or a strip is limited to 50 MB.
-        colours = image.bands - len(main.extrasamples)
-        if main.extrasamples and (colours > 1 or image.bands == 2):  # Kind 0 is anything but alpha.
-            alpha = [image[colours + i] for i, kind in enumerate(main.extrasamples) if kind]
-            image = image[:colours].bandjoin(alpha[0]) if alpha else image[:colours]
-        header = _from_vips(image)
+    header = _tiff_pixels(stream, main, pages.index(main))
+    rgb = main.photometric == _RGB and header.bands > 3
     taken = tags.iso_date(f"{exif.get('DateTimeOriginal')}{exif.get('OffsetTimeOriginal')}")
     frames = sum(page is main or not is_thumbnail(page) for page in pages)
-    return dataclasses.replace(_amended(header, taken=taken), frames=frames)
+    return dataclasses.replace(_amended(header, taken=taken, starts_with_rgb=rgb), frames=frames)
 
 
 def _heif(stream: IO[bytes]) -> Header:
@@ -177,16 +217,16 @@ def _heif(stream: IO[bytes]) -> Header:
 
     def load() -> Picture:
         picture = Picture.split(np.atleast_3d(np.array(file)))
-        if file.premultiplied_alpha and picture.alpha is not None:
-            white = 256**picture.colour.itemsize - 1
-            picture.colour[:] = np.minimum(picture.colour * (white / np.maximum(picture.alpha, 1)), white)
+        if file.premultiplied_alpha:
+            _unpremultiply(picture)
         return picture
 
     if b"avif" in data[8 : int.from_bytes(data[:4])]:
         header = _from_vips(_vips(io.BytesIO(data)))
     else:
         dtype = np.dtype(np.uint16 if info["bit_depth"] > 8 else np.uint8)
-        header = Header(height, width, len(file.mode.partition(";")[0]), dtype, load)
+        channels = len(file.mode.partition(";")[0])
+        header = Header(height, width, channels - file.has_alpha, file.has_alpha, dtype, load)
     profile, shading = info.get("icc_profile"), b""
     if not profile and (nclx := info.get("nclx_profile")):
         profile, shading = tags.from_nclx(nclx["color_primaries"], nclx["transfer_characteristics"])
@@ -217,7 +257,7 @@ def _ppm(stream: IO[bytes]) -> Header:
 
     if not (height and width and 0 < white < 2**16):
         raise ValueError("its header makes no sense")
-    return Header(height, width, channels, dtype, load)
+    return Header(height, width, channels, False, dtype, load)
 
 
 def _by_pillow(stream: IO[bytes]) -> Header:
@@ -228,7 +268,8 @@ def _by_pillow(stream: IO[bytes]) -> Header:
     def load() -> Picture:
         return Picture.split(np.atleast_3d(np.array(image.convert(mode))))
 
-    header = Header(image.height, image.width, len(mode), np.dtype(np.uint8), load)
+    alpha = mode.endswith("A")
+    header = Header(image.height, image.width, len(mode) - alpha, alpha, np.dtype(np.uint8), load)
     return _amended(header, dpi=min(image.info.get("dpi", [0])) > 1 and image.info["dpi"])
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyvips
 
+from drn_jax.errors import UserError
 from drn_jax.imaging import depth
 
 VIPS_FORMATS = {"uint8": "uchar", "uint16": "ushort", "float32": "float"}
@@ -17,20 +18,29 @@ pyvips.cache_set_max(0)  # It would keep every decoded picture's memory.
 class Picture:
     """A file's pixels, upright, as uint8, uint16 or float32."""
 
-    colour: np.ndarray  # [H, W, 1] or [H, W, 3]
+    colour: np.ndarray  # [H, W, bands]: grey, RGB, or from a TIFF any other number.
     alpha: np.ndarray | None = None  # [H, W, 1], not premultiplied
     profile: bytes | None = None  # ICC
     png_shading: bytes = b""  # PNG's own chunks for gamma and primaries.
     dpi: tuple[float, float] | None = None  # Across and down.
     taken: str = ""  # ISO 8601, with the time zone if that is known.
+    starts_with_rgb: bool = False  # Of more than three bands, the file calls the first ones R, G and B.
 
     @classmethod
-    def split(cls, pixels: np.ndarray) -> "Picture":
-        """From [H, W, C], where a second or fourth channel is alpha."""
-        return cls(pixels[..., :-1], pixels[..., -1:]) if pixels.shape[2] in (2, 4) else cls(pixels)
+    def split(cls, pixels: np.ndarray, alpha: bool | None = None) -> "Picture":
+        """From [H, W, C], whose last channel may be `alpha`. By default a second or fourth one is."""
+        alpha = pixels.shape[2] in (2, 4) if alpha is None else alpha
+        return cls(pixels[..., :-1], pixels[..., -1:]) if alpha else cls(pixels)
+
+    @property
+    def multiband(self) -> bool:
+        """Neither grey nor RGB."""
+        return self.colour.shape[2] not in (1, 3)
 
     def rgb(self) -> np.ndarray:
         """uint8 [H, W, 3], without alpha."""
+        if self.multiband:
+            raise UserError(f"Expected a grey or RGB picture, not one of {self.colour.shape[2]} bands.")
         pixels = self.colour
         if pixels.dtype == np.uint16:
             pixels = ((pixels.astype(np.uint32) + 128) // 257).astype(np.uint8)

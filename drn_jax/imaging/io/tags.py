@@ -75,6 +75,12 @@ def date_taken(exif: bytes | None, xmp: bytes | None) -> str:
     )
 
 
+def xmp(taken: str, stamp: str) -> bytes:
+    values = {"xmp:CreatorTool": stamp, "exif:DateTimeOriginal": taken}
+    attributes = " ".join(f'{name}="{value}"' for name, value in values.items() if value)
+    return _XMP.format(attributes).encode() if attributes else b""
+
+
 def attach(image: pyvips.Image, profile: bytes | None, taken: str, stamp: str) -> tuple[pyvips.Image, int]:
     """The image with that metadata, and the `keep` option under which libvips saves it."""
     image, keep = image.copy(), pyvips.enums.ForeignKeep.ICC | pyvips.enums.ForeignKeep.XMP
@@ -85,7 +91,6 @@ def attach(image: pyvips.Image, profile: bytes | None, taken: str, stamp: str) -
         exif = {"DateTimeOriginal": taken[:19].replace("-", ":").replace("T", " ")}
         for name, value in (exif | ({"OffsetTimeOriginal": taken[19:]} if taken[19:] else {})).items():
             image.set_type(pyvips.GValue.gstr_type, f"exif-ifd2-{name}", value)
-    values = {"xmp:CreatorTool": stamp, "exif:DateTimeOriginal": taken}
-    if attributes := " ".join(f'{name}="{value}"' for name, value in values.items() if value):
-        image.set_type(pyvips.GValue.blob_type, "xmp-data", _XMP.format(attributes).encode())
+    if packet := xmp(taken, stamp):
+        image.set_type(pyvips.GValue.blob_type, "xmp-data", packet)
     return image, keep
