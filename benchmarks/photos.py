@@ -3,24 +3,36 @@
     python benchmarks/photos.py --output=runs/pictures
 
 The list gives each picture's repository on GitHub, its commit, and its licence as that repository states
-it. The set has `photos/`, `art/` (comics and engravings), `held_out/` and `CREDITS.tsv`.
+it. The set has `photos/`, `art/` (comics and engravings), `held_out/` and `CREDITS.tsv`. For the `-real`
+weights it also has `tints/`, drawn here, and `fonts/` and `held_out_fonts/`, which need Debian's apt-get.
 """
 
 import argparse
 import csv
 import math
 import pathlib
+import re
 import shutil
 import subprocess
+import tempfile
 
 import numpy as np
 import pyvips
+from PIL import Image, ImageDraw
 
 from drn_jax.data import entries
 
 LIST = pathlib.Path(__file__).with_suffix(".tsv")
 SIDE = 1024  # Training draws every file equally often, so none is larger than this.
 _SCAN = 2500  # A lossless picture with a longer side is a scan or a camera's whole frame, and soft.
+_FONTS = {
+    "fonts": "cantarell comic-neue crosextra-caladea crosextra-carlito dancingscript dejavu-core ebgaramond "
+    "firacode inconsolata inter jetbrains-mono lato league-spartan liberation2 open-sans quicksand "
+    "roboto-unhinted sil-charis",
+    "held_out_fonts": "freefont-ttf paratype",
+}
+_RARE_FACES = re.compile("Thin|Hair|Light|Black|Heavy|Extra|Semi|Medium|Cond|Bold-?It|BoldOb|Display|08")
+_TINTS = 40
 
 
 def _clone(row: dict[str, str], clones: pathlib.Path) -> pathlib.Path:
@@ -52,6 +64,39 @@ def _write(row: dict[str, str], name: str, clones: pathlib.Path, output: pathlib
         pyvips.Image.new_from_array(tile).pngsave(folder / f"{name}-{i}.png", compression=1)
 
 
+def _fonts(families: str, folder: pathlib.Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        packages = [f"fonts-{family}" for family in families.split()]
+        subprocess.run(["apt-get", "download", "-qq", *packages], cwd=scratch, check=True)
+        for package in list(pathlib.Path(scratch).glob("*.deb")):
+            subprocess.run(["dpkg", "-x", package, scratch], check=True)
+        for face in pathlib.Path(scratch).rglob("*.[ot]tf"):
+            if not (face.is_symlink() or _RARE_FACES.search(face.name)):
+                shutil.copy(face, folder)
+
+
+def _tints(seed: int) -> Image.Image:
+    """Bright flat colours that meet without an outline. Some have dots coarse enough to be kept."""
+    rng = np.random.default_rng(seed)
+    pen = ImageDraw.Draw(page := Image.new("RGB", (SIDE, SIDE), "white"))
+
+    def colour() -> tuple[int, ...]:
+        return tuple(np.where(rng.random(3) < 0.7, 255 * rng.integers(2, size=3), rng.integers(256, size=3)))
+
+    for _ in range(60):
+        corner = rng.integers(-150, SIDE, 2)
+        box = [*corner, *(corner + rng.integers(80, 450, 2))]
+        (pen.rectangle if rng.random() < 0.6 else pen.ellipse)(box, colour())
+        if rng.random() < 0.15:
+            period, ink = int(rng.integers(32, 64)), colour()
+            radius = period * rng.uniform(0.12, 0.35)
+            for row, y in enumerate(range(box[1], box[3], period // 2)):
+                for x in range(box[0] + row % 2 * period // 2, box[2], period):
+                    pen.circle((x, y), radius, ink)
+    return page.reduce(2)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--output", type=pathlib.Path, required=True)
@@ -62,6 +107,11 @@ def main() -> None:
     for row in rows:
         _clone(row, flags.clones)
     entries.each(lambda i: _write(rows[i], f"{i:04}", flags.clones, flags.output), range(len(rows)), "Making")
+    for name, families in _FONTS.items():
+        _fonts(families, flags.output / name)
+    (flags.output / "tints").mkdir(exist_ok=True)
+    for seed in range(_TINTS):
+        _tints(seed).save(flags.output / "tints" / f"{seed:02}.png")
     shutil.copy(LIST, flags.output / "CREDITS.tsv")  # NNNN-*.png is from its row NNNN, counted from 0.
 
 

@@ -15,6 +15,7 @@ from drn_jax.imaging import degradations, resize
 from drn_jax.imaging.degradations import Degradation, Kernel
 
 _CLEAN_SHARE = 0.25  # With less, clean photos lose detail to the denoising.
+_DITHERED_SHARE = 0.04  # Of the others.
 _FILTERS = Image.Resampling
 # Each video encoder, with the option that sets its quantizer and that option's range.
 _ENCODERS = {"libx264": ("qp", 22, 40), "mpeg4": ("qmin", 3, 16), "mpeg2video": ("qmin", 3, 16)}
@@ -74,8 +75,8 @@ def enlarged_before(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     size = max(1, round(width / factor)), max(1, round(height / factor))
     down = int(rng.choice([_FILTERS.HAMMING, _FILTERS.BILINEAR, _FILTERS.BICUBIC, _FILTERS.LANCZOS]))
     small = np.asarray(Image.fromarray(image).resize(size, down))
-    for harm, chance in ((functools.partial(noisy, strength=1 / factor), 0.2), (saved, 0.35)):
-        small = harm(small, rng) if rng.random() < chance else small
+    for fault, chance in ((functools.partial(noisy, strength=1 / factor), 0.2), (saved, 0.35)):
+        small = fault(small, rng) if rng.random() < chance else small
     up = int(rng.choice([_FILTERS.BILINEAR, _FILTERS.BICUBIC, _FILTERS.LANCZOS]))
     return np.asarray(Image.fromarray(small).resize((width, height), up))
 
@@ -109,13 +110,42 @@ def filmed(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return rgb[top : top + height, left : left + width]
 
 
+def dithered(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Few tones, as in a GIF, a fax or a printed page: by error diffusion, or against a regular screen."""
+    if rng.random() < 0.2:
+        palette = Image.fromarray(image).quantize(int(_between(rng, 8, 128)), Image.Quantize.FASTOCTREE)
+        return np.asarray(Image.fromarray(image).quantize(palette=palette).convert("RGB"))
+    step = 255 / rng.choice([1, 1, 1, 2, 3, 5, 7])
+    if rng.random() < 0.45:  # Pillow diffuses to black and white, so it is given each tone's remainder.
+        planes = np.moveaxis(resize.to_uint8(image % step / step * 255), 2, 0)
+        above = np.dstack([np.asarray(Image.fromarray(plane).convert("1")) for plane in planes])
+    else:
+        above = image % step / step > _screen(image.shape[:2], rng)[..., None]
+    return resize.to_uint8((image // step + above) * step)
+
+
+def _screen(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """Thresholds spread evenly from 0 to 1: Bayer's matrix, or a halftone's dots."""
+    y, x = np.indices(shape) + rng.integers(8, size=(2, 1, 1))
+    if rng.random() < 0.5:
+        bits = range(rng.integers(2, 4))
+        order = sum((2 * ((x ^ y) >> bit & 1) + (y >> bit & 1)) / 4 ** (bit + 1) for bit in bits)
+        return order + 0.5 / 4 ** len(bits)
+    angle, turn = rng.choice([np.pi / 4, 0, rng.random() * np.pi]), 2 * np.pi / rng.uniform(2.5, 5)
+    along, across = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
+    dots = np.cos(turn * along) + np.cos(turn * across)
+    return (dots.ravel().argsort().argsort().reshape(shape) + 0.5) / dots.size
+
+
 def wild(hr: np.ndarray, scale: int, rng: np.random.Generator, video: bool = True) -> np.ndarray:
-    """A well shrunk picture, or one with a history drawn afresh, in the order that harms tend to come."""
+    """A well shrunk picture, or one with a history drawn afresh, in the order that faults tend to come."""
     if rng.random() < _CLEAN_SHARE:
         name = rng.choice(["area", "bicubic", "lanczos"], p=[0.2, 0.45, 0.35]).item()
         return Degradation(Kernel(name))(hr, scale, rng)
     lr = Degradation(_kernel(rng))(hr, scale, rng)
-    for harm, chance in (
+    if rng.random() < _DITHERED_SHARE:
+        return dithered(lr, rng)
+    for fault, chance in (
         (enlarged_before, 0.15),
         (noisy, 0.36),
         (sharpened, 0.18),
@@ -123,7 +153,7 @@ def wild(hr: np.ndarray, scale: int, rng: np.random.Generator, video: bool = Tru
         (saved, 0.55),
         (saved, 0.1),
     ):
-        lr = harm(lr, rng) if rng.random() < chance else lr
+        lr = fault(lr, rng) if rng.random() < chance else lr
     return lr
 
 
