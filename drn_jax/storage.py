@@ -1,6 +1,7 @@
 """Where caches live, and how a file comes to appear whole or not at all."""
 
 import contextlib
+import errno
 import hashlib
 import os
 import pathlib
@@ -30,6 +31,11 @@ def is_within(path: epath.PathLike, folder: epath.PathLike) -> bool:
     """Whether `path` is `folder` or lies below it, links followed."""
     inner, outer = (p if is_remote(p) else os.path.realpath(p) for p in (path, folder))
     return pathlib.PurePath(inner).is_relative_to(outer)
+
+
+def is_full(error: BaseException) -> bool:
+    """Whether it says that a disk or a quota is."""
+    return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
 
 
 def publish(partial: pathlib.Path, final: pathlib.Path) -> None:

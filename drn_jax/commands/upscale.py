@@ -20,7 +20,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("inputs", nargs="+", metavar="IMAGE_FOLDER_OR_VIDEO")
     add("--weights", help=f"{common.WEIGHTS} (default: the -real ones for --scale)")
     add(
-        "--scale", type=float, help="any factor above 1, up to 8 or that of --weights (default: 4, or theirs)"
+        "--scale",
+        type=float,
+        help="from 1, which only cleans, to 8 or that of --weights (default: 4, or theirs)",
     )
     add("--output", help="a folder, or the one output file (default: beside the input)")
     add(
@@ -31,6 +33,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--quality", type=int, help="JPEG and WebP: from 1 to 100 (default: 95, and lossless WebP)")
     add("--height", type=int, help="resize the result to this many rows")
+    add("--width", type=int, help="or to this many columns; with --height too, to fit that box")
+    add("--white", type=float, help="16-bit and float pictures: the value of white, such as 4095")
     add("--tile", type=int, help="work in tiles of this many input pixels (default: when needed)")
     add("--self_ensemble", action="store_true", help="average the eight flips and turns")
     add("--start", type=float, default=0.0, metavar="SECONDS", help="video: begin here")
@@ -53,9 +57,9 @@ def _weights_for(scale: float | None, name: str | None, config: "ConfigDict | No
     real = {int(one[1:].removesuffix("-real")): one for one in lookup.SHIPPED if one.endswith("-real")}
     weights = lookup.load(name, config=config) if name else None
     most = weights.model.scale if weights else max(real)
-    if scale is not None and not 1 < scale <= most:
-        limit = f"{name} enlarges ×{most}" if name else "For other sizes give --height"
-        raise UserError(f"--scale must be above 1 and at most {most}, not {scale:g}. {limit}.")
+    if scale is not None and not 1 <= scale <= most:
+        limit = f"{name} enlarges ×{most}" if name else "For other sizes give --height or --width"
+        raise UserError(f"--scale must be at least 1 and at most {most}, not {scale:g}. {limit}.")
     return weights or lookup.load(real[min(one for one in real if one >= (scale or 4))])
 
 

@@ -1,13 +1,12 @@
 """Works through a command's files, so that one spoils no other and status 0 means that all are right.
 
-Each output carries a stamp: the command, a digest of its input and one of its settings. An output
-that exists counts as done only if its stamp is the one that this run would give it.
+An output that exists counts as done only if its stamp is the one that this run would give it.
 """
 
+import concurrent.futures
 import contextlib
-import errno
-import hashlib
-import json
+import dataclasses
+import functools
 import logging
 import os
 import pathlib
@@ -15,54 +14,35 @@ import re
 import shutil
 import stat
 import sys
-from collections.abc import Callable, Sequence, Set
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence, Set
 
-from drn_jax import progress, storage, video
+from drn_jax import progress, storage
 from drn_jax.errors import UserError
 from drn_jax.imaging.io import files
+from drn_jax.tools import stamps
 from drn_jax.tools.outputs import Job
+from drn_jax.tools.stamps import Stamp
 
 _log = logging.getLogger(__name__)
 # Lies among the outputs while a run with --overwrite is unfinished, so that the next can go on with it.
 _OVERWRITING = ".drn-jax-overwriting"
 _LONG_WORK = 600  # Seconds of unfinished work, past which it is not discarded unasked.
 
-
-class Stamp(NamedTuple):
-    command: str
-    source: str
-    settings: str
-
-    def __str__(self) -> str:
-        return f"drn-jax {self.command} {self.source} {self.settings}"
-
-
 # Makes a job's output at the path given, stamped. It may keep files beside that, to resume from.
 Work = Callable[[Job, pathlib.Path, str], None]
-
-
-def _digest(path: pathlib.Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
-
-
-def _stamp_of(path: pathlib.Path) -> Stamp | None:
-    with contextlib.suppress(Exception):  # Whatever cannot be read is none of ours.
-        if path.is_file():
-            notes = video.notes(path) if video.is_video(path) else files.header(path).notes.decode("latin-1")
-            if found := re.search(r"drn-jax (\w+) (\w{16}) (\w{16})", notes):
-                return Stamp(*found.groups())
-    return None
+# The main part of a job whose input has been read. It gives the rest, which only writes.
+Compute = Callable[[], Work]
 
 
 def _without_own_results(jobs: Sequence[Job], command: str) -> list[Job]:
     """`upscale *.png` names the last run's results too, beside the files that they were made from."""
-    stamps = {job: _stamp_of(job.source) for job in jobs} if jobs[1:] else {}
-    made_from = {job: stamp.source for job, stamp in stamps.items() if stamp and stamp.command == command}
+    found = {job: stamps.read(job.source) for job in jobs} if jobs[1:] else {}
+    made_from = {job: stamp.source for job, stamp in found.items() if stamp and stamp.command == command}
     if not made_from:
         return list(jobs)
-    given = {_digest(job.source) for job in jobs if os.access(job.source, os.R_OK) and job.source.is_file()}
+    given = {
+        stamps.digest(job.source) for job in jobs if os.access(job.source, os.R_OK) and job.source.is_file()
+    }
     own = {job: None for job, source in made_from.items() if source in given}
     if own:
         _log.info("Passed over %s, made from other inputs.", _some([job.source for job in own]))
@@ -77,7 +57,7 @@ def _identity(path: pathlib.Path) -> tuple[int, int] | None:
     return (path.stat().st_dev, path.stat().st_ino) if os.path.exists(path) else None
 
 
-def _check_paths(job: Job, inputs: Set[object]) -> None:
+def _check_paths(job: Job) -> None:
     source, target = job.source, job.target
     if not source.exists():
         raise UserError(f"There is no file {source}. Check the name.")
@@ -86,25 +66,20 @@ def _check_paths(job: Job, inputs: Set[object]) -> None:
         raise UserError(f"{source} holds no pictures. Name a folder of {', '.join(files.WRITABLE)} files.")
     if not source.is_file():
         raise UserError(f"{source} is a pipe or a device. Save what it gives as a file.")
-    if _identity(target) in inputs:
-        raise UserError(f"{target} is an input, and is never overwritten. Name another --output.")
     with contextlib.suppress(FileNotFoundError):  # Any other error, as for too long a name, would come last.
         if stat.S_ISDIR(target.stat().st_mode):
             raise UserError(f"{target} is a folder. Move it, or name another --output.")
 
 
-def _is_done(job: Job, stamp: Stamp, overwrite: bool) -> bool:
-    """Raises if something else is in the output's place and may not be replaced."""
-    found = _stamp_of(job.target)
-    if found != stamp and os.path.lexists(job.target) and not overwrite:
-        if not found:
-            why = "has no record of how it was made"
-        else:
-            why = "was made " + (
-                "with other weights or settings" if found.source == stamp.source else "from another input"
-            )
-        raise UserError(f"{job.target} exists, and {why}. Give --overwrite, or another --output.")
-    return found == stamp
+def _obstacle(target: pathlib.Path, stamp: Stamp) -> str | None:
+    """Why what lies at `target` is not the output asked for."""
+    if not (found := stamps.read(target)):
+        return "has no record of how it was made"
+    if found.source != stamp.source:
+        return "was made from another input"
+    if found != stamp:
+        return "was made with other weights or settings"
+    return None if stamps.is_intact(target, stamp) else "was cut short or changed after it was made"
 
 
 def _clear_other_work(job: Job, folder: pathlib.Path, overwrite: bool) -> None:
@@ -120,17 +95,37 @@ def _clear_other_work(job: Job, folder: pathlib.Path, overwrite: bool) -> None:
         shutil.rmtree(other)
 
 
-def _do(job: Job, stamp: Stamp, work: Work, overwrite: bool, redo: bool) -> bool:
-    """Whether the output had to be made."""
-    needed = not _is_done(job, stamp, overwrite) or redo
-    if needed or storage.workspaces(job.target).exists():  # A run may be killed just before it tidies up.
-        with storage.workspace(job.target, stamp.source + stamp.settings) as folder:
-            if needed:
-                _clear_other_work(job, folder, overwrite)
-                work(job, result := folder / f"{storage.PARTIAL}result{job.target.suffix}", str(stamp))
-                _is_done(job, stamp, overwrite)  # Hours may have passed.
-                storage.publish(result, job.target)
-    return needed
+@dataclasses.dataclass(frozen=True)
+class _Outputs:
+    """What a run may replace."""
+
+    inputs: Set[object]  # Never these.
+    overwrite: bool  # Outputs other than the ones asked for.
+    redo: bool  # Those too.
+
+    def is_needed(self, target: pathlib.Path, stamp: Stamp) -> bool:
+        """Raises if something else is in the output's place and may not be replaced."""
+        if not os.path.lexists(target):
+            return True
+        obstacle = _obstacle(target, stamp)
+        if _identity(target) in self.inputs:
+            if obstacle:
+                raise UserError(f"{target} is an input, and is never overwritten. Name another --output.")
+            return False
+        if obstacle and not self.overwrite:
+            raise UserError(f"{target} exists, and {obstacle}. Give --overwrite, or another --output.")
+        return bool(obstacle) or self.redo
+
+    def make(self, job: Job, stamp: Stamp, work: Work | None) -> None:
+        """Without `work` it only tidies up, since a run may be killed just before it does."""
+        if work or storage.workspaces(job.target).exists():
+            with storage.workspace(job.target, stamp.source + stamp.settings) as folder:
+                if work:
+                    _clear_other_work(job, folder, self.overwrite)
+                    work(job, result := folder / f"{storage.PARTIAL}result{job.target.suffix}", str(stamp))
+                    stamps.seal(result, stamp)
+                    self.is_needed(job.target, stamp)  # Hours may have passed.
+                    storage.publish(result, job.target)
 
 
 def _explained(error: Exception, job: Job) -> str:
@@ -143,42 +138,98 @@ def _explained(error: Exception, job: Job) -> str:
     return f"{job.source} failed ({type(error).__name__}: {error}). PYTHONDEVMODE=1 shows where."
 
 
-def run(
-    jobs: Sequence[Job], command: str, settings: Callable[[Job], object], work: Work, overwrite: bool
-) -> None:
-    """Does every job that can be done, and then raises if any could not.
+class _Tally:
+    """How the jobs went."""
 
-    `settings` gives, as JSON values, all that a job's output depends on apart from its input.
-    """
-    jobs = _without_own_results(jobs, command)
-    inputs = {_identity(job.source) for job in jobs} - {None}
-    marker = jobs[0].target.parent / _OVERWRITING
-    redo = overwrite and not (jobs[1:] and os.path.exists(marker))
-    written: list[pathlib.Path] = []
-    kept: list[pathlib.Path] = []
-    failed = []
-    for job in progress.bar(jobs, "Files", "file", delay=1, disable=len(jobs) == 1):
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self.written: list[pathlib.Path] = []
+        self.kept: list[pathlib.Path] = []
+        self._failed: list[str] = []
+
+    @contextlib.contextmanager
+    def trying(self, job: Job) -> Iterator[None]:
+        """Names a failure, and ends the run only if no other job could go better."""
         try:
-            _check_paths(job, inputs)
-            recipe = json.dumps([job.target.suffix.lower(), settings(job)], sort_keys=True).encode()
-            stamp = Stamp(command, _digest(job.source), hashlib.sha256(recipe).hexdigest()[:16])
-            (written if _do(job, stamp, work, overwrite, redo) else kept).append(job.target)
-            if overwrite and job is not jobs[-1] and marker.parent.is_dir():
-                marker.touch()
+            yield
         except Exception as error:
-            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):  # The rest would fail too.
+            if storage.is_full(error):
                 raise
             if sys.flags.dev_mode:
                 _log.exception("%s", job.source)
-            if len(jobs) == 1:
+            if self._count == 1:
                 raise UserError(_explained(error, job)) from error
             _log.error("%s", _explained(error, job))
-            failed.append(str(job.source))
+            self._failed.append(str(job.source))
+
+    def report(self) -> None:
+        if self.kept:
+            _log.info("Kept %s, already made from the same input and settings.", _some(self.kept))
+        if self.written:
+            _log.info("Wrote %s.", _some(self.written))
+        if failed := self._failed:
+            raise UserError(
+                f"{len(failed)} of {self._count} files could not be done:\n  " + "\n  ".join(failed)
+            )
+
+
+def run(
+    jobs: Sequence[Job],
+    command: str,
+    settings: Callable[[Job], object],
+    work: Work,
+    overwrite: bool,
+    read_ahead: Callable[[Job], Compute | None] = lambda job: None,
+) -> None:
+    """Does every job that can be done, and then raises if any could not.
+
+    `settings` gives, as JSON values, all that a job's output depends on apart from its input. A job that
+    `read_ahead` takes is read while the one before is computed, and written while the next is. Any other
+    is left to `work`, with no writing beside it.
+    """
+    inputs = {_identity(job.source) for job in jobs} - {None}
+    jobs = _without_own_results(jobs, command)
+    marker, tally = jobs[0].target.parent / _OVERWRITING, _Tally(len(jobs))
+    outputs = _Outputs(inputs, overwrite, redo=overwrite and not (jobs[1:] and os.path.exists(marker)))
+
+    def begin(job: Job) -> tuple[Stamp, bool, Compute | None]:
+        _check_paths(job)
+        stamp = Stamp.of(command, job.source, [job.target.suffix.lower(), settings(job)])
+        needed = outputs.is_needed(job.target, stamp)
+        return stamp, needed, read_ahead(job) if needed and jobs[1:] else None
+
+    def end(job: Job, stamp: Stamp, rest: Work | None) -> None:
+        outputs.make(job, stamp, rest)
+        (tally.written if rest else tally.kept).append(job.target)
+        if overwrite and job is not jobs[-1] and marker.parent.is_dir():
+            marker.touch()
+
+    writing: list[tuple[Job, concurrent.futures.Future]] = []  # At most one.
+
+    def wait() -> None:
+        while writing:
+            job, written = writing.pop()
+            with tally.trying(job):
+                written.result()
+
+    # On Ctrl-C, leaving the pool lets what has been computed reach the disk.
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        begun = None
+        for number, job in enumerate(progress.bar(jobs, "Files", "file", delay=1, disable=len(jobs) == 1), 1):
+            started, begun = begun.result if begun else functools.partial(begin, job), None
+            with tally.trying(job):
+                try:
+                    stamp, needed, compute = started()
+                    if compute and number < len(jobs):
+                        begun = pool.submit(begin, jobs[number])
+                    rest = compute and compute()
+                finally:
+                    wait()  # So that messages keep their order.
+                if rest:
+                    writing.append((job, pool.submit(end, job, stamp, rest)))
+                else:
+                    end(job, stamp, work if needed else None)
+        wait()
     if jobs[1:] and os.path.exists(marker):
         marker.unlink()
-    if kept:
-        _log.info("Kept %s, already made from the same input and settings.", _some(kept))
-    if written:
-        _log.info("Wrote %s.", _some(written))
-    if failed:
-        raise UserError(f"{len(failed)} of {len(jobs)} files could not be done:\n  " + "\n  ".join(failed))
+    tally.report()

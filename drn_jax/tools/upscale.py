@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 import math
 import os
 import pathlib
@@ -12,19 +13,23 @@ import psutil
 
 from drn_jax import progress, runtime, video
 from drn_jax.errors import UserError
-from drn_jax.imaging.io import animations, files, formats
+from drn_jax.imaging.io import animations, credits, files, formats
 from drn_jax.inference.predictor import Predictor
 from drn_jax.tools import jobs, outputs, stills, videos
 from drn_jax.video.writer import Writer
 
+_log = logging.getLogger(__name__)
 MAX_VIDEO_SIDE = 16384  # H.264's.
 _VIDEO_ONLY = ["start", "duration", "crf", "deinterlace"]
+_SMALL = 1 / 8  # Of the memory at hand. A picture that needs less may be held beside its neighbours.
 
 
 @dataclasses.dataclass(frozen=True)
 class Options:
     scale: float
     height: int | None = None
+    width: int | None = None
+    white: float | None = None
     self_ensemble: bool = False
     quality: int | None = None
     start: float = 0.0
@@ -35,6 +40,8 @@ class Options:
     def __post_init__(self) -> None:
         for name, fine, wanted in (
             ("height", self.height is None or 0 < self.height <= 200_000, "from 1 to 200000"),
+            ("width", self.width is None or 0 < self.width <= 200_000, "from 1 to 200000"),
+            ("white", self.white is None or 0 < self.white < math.inf, "above 0"),
             ("quality", self.quality is None or 0 < self.quality <= 100, "from 1 to 100"),
             ("start", 0 <= self.start < math.inf, "0 or more"),
             ("duration", self.duration is None or self.duration > 0, "above 0"),
@@ -43,18 +50,33 @@ class Options:
             if not fine:
                 raise UserError(f"--{name} must be {wanted}, not {getattr(self, name)}.")
 
-    def size(self, height: int, width: int, multiple: int = 1) -> tuple[int, int]:
-        """The result's height and width. Only a `height` that was asked for may be no multiple."""
-        scale = self.height / height if self.height else self.scale
-        rows, columns = (max(1, int(side * scale / multiple + 0.5)) * multiple for side in (height, width))
-        return self.height or rows, columns
+    def size(self, height: int, width: int, multiple: int = 1, aspect: float = 1) -> tuple[int, int]:
+        """The result's height and width. Only a side that was asked for may be no multiple.
 
-    def that_shape(self, target: pathlib.Path) -> dict[str, object]:
-        """Those that an output of this kind depends on."""
-        unused = _VIDEO_ONLY * (not video.is_video(target)) + ["quality"] * (
-            not files.has_quality(target.suffix)
+        `aspect` is a pixel's width over its height: the box is one on the screen.
+        """
+        box = (self.height, self.width and max(1, round(self.width / aspect)))
+        scales = [
+            limit / side if limit else math.inf for limit, side in zip(box, (height, width), strict=True)
+        ]
+        scale = min(scales) if any(box) else self.scale
+        rows, columns = (
+            limit
+            if limit and own == scale and exact
+            else min(max(1, int(side * scale / multiple + 0.5)) * multiple, _within(limit, multiple))
+            for side, limit, own, exact in zip((height, width), box, scales, (True, aspect == 1), strict=True)
         )
+        return int(rows), int(columns)
+
+    def used_by(self, target: pathlib.Path) -> dict[str, object]:
+        """The options that an output of this kind depends on."""
+        unused = ["white"] if video.is_video(target) else [*_VIDEO_ONLY]
+        unused += ["quality"] * (not files.has_quality(target.suffix))
         return {name: value for name, value in dataclasses.asdict(self).items() if name not in unused}
+
+
+def _within(limit: int | None, multiple: int) -> float:
+    return (limit // multiple * multiple or limit) if limit else math.inf
 
 
 def _needs_tiff(source: pathlib.Path, header: formats.Header) -> bool:
@@ -81,46 +103,78 @@ def _suffixes(source: pathlib.Path, wanted: str | None) -> list[str]:
     return sorted(known, key=lambda one: (one != wanted, one != usual))
 
 
-def _check_memory(source: pathlib.Path, pixels: int, needed: float) -> None:
+def _memory_at_hand() -> int:
     process, limit = psutil.Process(), runtime.host_memory()
     by_address = hasattr(psutil, "RLIMIT_AS") and limit == process.rlimit(psutil.RLIMIT_AS)[0]
-    at_hand = max(0, limit - (process.memory_info().vms if by_address else process.memory_info().rss))
-    if needed > at_hand:
+    return max(0, limit - (process.memory_info().vms if by_address else process.memory_info().rss))
+
+
+def _check_memory(source: pathlib.Path, pixels: int, needed: float) -> None:
+    if needed > (at_hand := _memory_at_hand()):
         raise UserError(
             f"{source} would have {pixels / 1e6:.0f} megapixels, which need {needed / 2**30:.1f} GiB of "
             f"memory, and {at_hand / 2**30:.1f} GiB is at hand. Cut it into parts, or give a smaller --scale."
         )
 
 
-def _size(
-    predictor: Predictor, source: pathlib.Path, header: formats.Header, options: Options
-) -> tuple[int, int]:
-    """A picture's new size, if there is the memory for it."""
-    size = options.size(header.height, header.width)
-    made, kept = header.height * header.width * predictor.scale**2, math.prod(size)
-    # The network's result and any sums for it; then what is kept of each frame, and the file, held twice.
-    working = made * (header.dtype.itemsize + 8 * options.self_ensemble)
+def _memory_for(predictor: Predictor, header: formats.Header, options: Options) -> tuple[int, float]:
+    """A picture's most pixels on the way, and the bytes that they need."""
+    made = header.height * header.width * predictor.scale**2
+    kept = math.prod(options.size(header.height, header.width))
+    # The network's result and any sums for it, beside another where alpha hides colours or bands go one by
+    # one. Then what is kept of each frame, and the file, held twice.
+    twice = header.alpha or header.bands not in (1, 3)
+    working = made * (header.dtype.itemsize * (1 + twice) + 8 * options.self_ensemble)
     held = kept * header.dtype.itemsize * (header.frames if header.animated else 1) * (1.5 + (made != kept))
-    _check_memory(source, max(made, kept), header.channels * (working + held))
-    return size
+    return max(made, kept), header.channels * (working + held)
 
 
-def _picture(
+def _size(predictor: Predictor, source: pathlib.Path, options: Options) -> tuple[int, int]:
+    """A picture's new size, if there is the memory for it."""
+    header = files.header(source)
+    _check_memory(source, *_memory_for(predictor, header, options))
+    return options.size(header.height, header.width)
+
+
+def _without_coordinates(named: credits.Credits, source: pathlib.Path) -> credits.Credits:
+    placed = {name: "" for name, text in named._asdict().items() if credits.has_coordinates(text)}
+    if placed:
+        _log.warning("%s: leaving out the %s, for the coordinates there.", source, " and ".join(placed))
+    return named._replace(**placed)
+
+
+def _picture(predictor: Predictor, job: outputs.Job, options: Options) -> jobs.Compute:
+    """Reads it."""
+    size, picture = _size(predictor, job.source, options), stills.without_padding(files.read(job.source))
+    files.check_writable(picture, job.target.suffix, max(size))
+
+    def compute() -> jobs.Work:
+        result = stills.enlarge(predictor, picture, size, options.self_ensemble, options.white)
+
+        def write(_: outputs.Job, path: pathlib.Path, stamp: str) -> None:
+            clean = dataclasses.replace(result, credits=_without_coordinates(result.credits, job.source))
+            path.write_bytes(files.encode(clean, path.suffix, options.quality, stamp))
+
+        return write
+
+    return compute
+
+
+def _animation(
     predictor: Predictor, source: pathlib.Path, path: pathlib.Path, options: Options, stamp: str
 ) -> None:
-    header = files.header(source)
-    size = _size(predictor, source, header, options)
-    enlarge = functools.partial(stills.enlarge, predictor, size=size, self_ensemble=options.self_ensemble)
-    if header.animated:
-        animations.check_writable(path.suffix, max(size))
-        animation = animations.read(source)
-        frames = progress.bar(animation.frames, source.name, "frame", total=header.frames, delay=3)
-        animation = dataclasses.replace(animation, frames=map(enlarge, frames))
-        path.write_bytes(animations.encode(animation, path.suffix, options.quality, stamp))
-    else:
-        picture = stills.without_padding(files.read(source))
-        files.check_writable(picture, path.suffix, max(size))
-        path.write_bytes(files.encode(enlarge(picture), path.suffix, options.quality, stamp))
+    size = _size(predictor, source, options)
+    animations.check_writable(path.suffix, max(size))
+    animation = animations.read(source)
+    frames = (
+        stills.enlarge(predictor, frame, size, options.self_ensemble, options.white, keep_hidden=False)
+        for frame in progress.bar(
+            animation.frames, source.name, "frame", total=len(animation.delays), delay=3
+        )
+    )
+    named = _without_coordinates(animation.credits, source)
+    animation = dataclasses.replace(animation, frames=frames, credits=named)
+    path.write_bytes(animations.encode(animation, path.suffix, options.quality, stamp))
 
 
 def _video(
@@ -128,10 +182,10 @@ def _video(
 ) -> None:
     stop = options.start + (options.duration or math.inf)
     reader = video.Reader(source, options.start, stop, options.deinterlace)
-    height, width = reader.canvas.size
-    size = options.size(height, width, multiple=2)
-    if reader.first.decoded.rotation % 180:  # --height is of the picture as it is shown.
-        size = options.size(width, height, multiple=2)[::-1]
+    (height, width), aspect = reader.canvas.size, float(reader.canvas.aspect)
+    size = options.size(height, width, 2, aspect)
+    if reader.first.decoded.rotation % 180:  # --height and --width are of the picture as it is shown.
+        size = options.size(width, height, 2, 1 / aspect)[::-1]
     if max(size) > MAX_VIDEO_SIDE:
         raise UserError(
             f"{source} would be {size[1]}×{size[0]}, more than video can hold. Give a smaller --height."
@@ -164,8 +218,23 @@ def upscale(
             )
         if options.quality and not any(map(files.has_quality, given)):
             raise UserError("--quality is for JPEG and WebP. Give --format=jpg with it, or for video --crf.")
+        if options.white and given <= set(video.WRITABLE):
+            raise UserError("--white is for pictures: a video states its own range. Leave it out.")
 
     def work(job: outputs.Job, path: pathlib.Path, stamp: str) -> None:
-        (_video if video.is_video(path) else _picture)(predictor, job.source, path, options, stamp)
+        if video.is_video(path):
+            _video(predictor, job.source, path, options, stamp)
+        elif files.header(job.source).animated:
+            _animation(predictor, job.source, path, options, stamp)
+        else:
+            _picture(predictor, job, options)()(job, path, stamp)
 
-    jobs.run(planned, "upscale", lambda job: [identity, options.that_shape(job.target)], work, overwrite)
+    def read_ahead(job: outputs.Job) -> jobs.Compute | None:
+        if video.is_video(job.target) or (header := files.header(job.source)).animated:
+            return None
+        small = _memory_for(predictor, header, options)[1] < _SMALL * _memory_at_hand()
+        return _picture(predictor, job, options) if small else None
+
+    jobs.run(
+        planned, "upscale", lambda job: [identity, options.used_by(job.target)], work, overwrite, read_ahead
+    )

@@ -49,7 +49,9 @@ def open_input(file: pathlib.Path | io.BytesIO) -> Any:
 
 
 def open_output(file: pathlib.Path | io.BytesIO, suffix: str) -> Any:
-    return pyav().open(file if isinstance(file, io.BytesIO) else os.path.abspath(file), "w", _MUXERS[suffix])
+    name = file if isinstance(file, io.BytesIO) else os.path.abspath(file)
+    options = {"write_crc32": "0"} if suffix == ".mkv" else {}  # The stamp is sealed afterwards.
+    return pyav().open(name, "w", _MUXERS[suffix], container_options=options)
 
 
 def notes(path: pathlib.Path) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import pyvips
 
 from drn_jax.errors import UserError
-from drn_jax.imaging.io import formats, tags
+from drn_jax.imaging.io import credits, formats, tags
 from drn_jax.imaging.io.picture import Picture, field, to_vips
 
 SUFFIXES = (".gif", ".webp")
@@ -20,6 +20,7 @@ class Animation:
     delays: list[int]  # Milliseconds.
     plays: int  # 0 is for ever.
     profile: bytes | None
+    credits: credits.Credits
 
 
 def read(path: pathlib.Path) -> Animation:
@@ -27,7 +28,9 @@ def read(path: pathlib.Path) -> Animation:
         image = pyvips.Image.new_from_buffer(path.read_bytes(), "", n=-1, fail_on="truncated")
         pixels = image.numpy().reshape(-1, image.get_page_height(), image.width, image.bands)
     frames: Iterator[Picture] = map(Picture.split, pixels)
-    return Animation(frames, image.get("delay"), field(image, "loop", 0), field(image, "icc-profile-data"))
+    named = credits.read(field(image, "xmp-data"), tags.exif_tags(field(image, "exif-data")))
+    profile = field(image, "icc-profile-data")
+    return Animation(frames, image.get("delay"), field(image, "loop", 0), profile, named)
 
 
 def check_writable(suffix: str, side: int) -> None:
@@ -40,7 +43,8 @@ def encode(animation: Animation, suffix: str, quality: int | None, stamp: str) -
         to_vips(frame.colour if frame.alpha is None else np.dstack([frame.colour, frame.alpha]))
         for frame in animation.frames
     ]
-    image, keep = tags.attach(pyvips.Image.arrayjoin(frames, across=1), animation.profile, "", stamp)
+    image = pyvips.Image.arrayjoin(frames, across=1)
+    image, keep = tags.attach(image, animation.profile, "", animation.credits, stamp)
     image.set_type(pyvips.GValue.gint_type, "page-height", frames[0].height)
     image.set_type(pyvips.GValue.array_int_type, "delay", animation.delays)
     image.set_type(pyvips.GValue.gint_type, "loop", animation.plays)

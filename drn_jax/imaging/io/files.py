@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import IO
 
 import numpy as np
+import pyvips
 from etils import epath
 
 from drn_jax import storage
@@ -16,6 +17,7 @@ WRITABLE = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff")
 SUFFIXES = (*WRITABLE, ".jfif", ".gif", ".avif", ".bmp", ".heic", ".heif", ".jxl", ".ppm", ".pgm")
 HIDDEN = (".", "@eaDir")  # How the names begin. The second is where Synology keeps thumbnails.
 JPEG_QUALITY = 95
+PNG_STAMP = b"tEXtSoftware\0"  # How the chunk begins that holds a stamp.
 _PNG_HEADER = 33  # Bytes, to the end of IHDR.
 _PNG_RESOLUTION = 21  # Bytes in a pHYs chunk.
 
@@ -91,22 +93,29 @@ def check_writable(picture: Picture, suffix: str, side: int) -> None:
             )
 
 
+def _webp_options(quality: int | None) -> dict[str, object]:
+    """Lossless without a `quality`. The colours under alpha 0 are kept from libvips 8.18 on."""
+    exact = {"exact": True} if pyvips.at_least_libvips(8, 18) else {}
+    return exact | ({"Q": quality} if quality else {"lossless": True})
+
+
 def encode(picture: Picture, suffix: str = ".png", quality: int | None = None, stamp: str = "") -> bytes:
     """WebP is lossless unless it is given a `quality`. `stamp` says how the picture was made."""
     if picture.colour.dtype == np.float32 or picture.multiband:
         check_writable(picture, suffix, 0)
     if picture.multiband:
-        return bands.encode(picture, tags.xmp(picture.taken, stamp))
+        return bands.encode(picture, tags.xmp(picture.taken, picture.credits, stamp))
     image = to_vips(picture.colour)
     if picture.alpha is not None:
         image = image.bandjoin(to_vips(picture.alpha))
     across, down = picture.dpi or (72, 72)  # What programs assume. Of our formats only PNG can say nothing.
     image = image.copy(xres=across / 25.4, yres=down / 25.4)
-    image, keep = tags.attach(image, picture.profile, picture.taken, stamp)
+    in_xmp = "" if kind(suffix) == ".png" else stamp
+    image, keep = tags.attach(image, picture.profile, picture.taken, picture.credits, in_xmp)
     options: dict[str, dict] = {
-        ".png": {"compression": 3, "filter": "paeth"},
+        ".png": {"compression": 2, "filter": "up"},
         ".jpg": {"Q": quality or JPEG_QUALITY},
-        ".webp": {"Q": quality} if quality else {"lossless": True},
+        ".webp": _webp_options(quality),
         ".tif": {"compression": "deflate", "bigtiff": picture.colour.nbytes > 2**31, "resunit": "inch"},
     }
     data = image.write_to_buffer(kind(suffix), keep=keep, **options[kind(suffix)])
@@ -114,7 +123,8 @@ def encode(picture: Picture, suffix: str = ".png", quality: int | None = None, s
         return data
     view, cut = memoryview(data), data.index(b"\0\0\0\x09pHYs")
     rest = view[cut if picture.dpi else cut + _PNG_RESOLUTION :]
-    return b"".join([view[:_PNG_HEADER], picture.png_shading, view[_PNG_HEADER:cut], rest])
+    stamped = tags.png_chunk(PNG_STAMP + stamp.encode()) if stamp else b""
+    return b"".join([view[:_PNG_HEADER], picture.png_shading, view[_PNG_HEADER:cut], stamped, rest])
 
 
 def write(path: epath.PathLike, picture: Picture | np.ndarray) -> None:

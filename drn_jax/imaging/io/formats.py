@@ -14,7 +14,7 @@ import simplejpeg
 from PIL import Image
 
 from drn_jax.errors import UserError
-from drn_jax.imaging.io import bands, tags
+from drn_jax.imaging.io import bands, credits, tags
 from drn_jax.imaging.io.picture import VIPS_FORMATS, Picture, field
 
 MAX_PIXELS = 500_000_000  # The largest camera files, made by pixel shift, have 400 million.
@@ -72,11 +72,18 @@ def _from_vips(stored: pyvips.Image, labelled: bool = False, alpha: bool | None 
 
     def load() -> Picture:
         dpi = (25.4 * stored.xres, 25.4 * stored.yres)[:: -1 if field(stored, "orientation", 1) > 4 else 1]
+        exif, xmp = tags.exif_tags(field(stored, "exif-data")), field(stored, "xmp-data")
+        texts = {
+            name.split("-", 3)[3]: stored.get(name)
+            for name in stored.get_fields()
+            if re.fullmatch(r"png-comment-\d+-(Description|Author|Copyright)", name)
+        }
         return dataclasses.replace(
             Picture.split(image.numpy().reshape(image.height, image.width, image.bands), alpha),
             profile=field(image, "icc-profile-data"),
             dpi=(dpi[0], dpi[1]) if (labelled or field(stored, "resolution-unit")) and min(dpi) > 1 else None,
-            taken=tags.date_taken(field(stored, "exif-data"), field(stored, "xmp-data")),
+            taken=tags.date_taken(exif, xmp),
+            credits=credits.read(xmp, exif, field(stored, "iptc-data"), texts),
         )
 
     notes = field(stored, "xmp-data", b"")
@@ -94,7 +101,8 @@ def _png(stream: IO[bytes]) -> Header:
     shading = b"".join(chunks.get(kind, b"") for kind in (b"cICP", b"sRGB", b"gAMA", b"cHRM"))
     header = _from_vips(_vips(stream), labelled=chunks.get(b"pHYs", b"")[16:17] == b"\1")
     frames = int.from_bytes(chunks.get(b"acTL", b"")[8:12]) or 1
-    return dataclasses.replace(_amended(header, png_shading=shading), frames=frames)
+    notes = header.notes + chunks.get(b"tEXt", b"")
+    return dataclasses.replace(_amended(header, png_shading=shading), frames=frames, notes=notes)
 
 
 def _gif_or_webp(stream: IO[bytes]) -> Header:
@@ -170,8 +178,7 @@ def _tiff_pixels(stream: IO[bytes], main: Any, index: int) -> Header:
     turned = main.dtype != np.float64 and main.tags.valueof("Orientation", 1) > 4
     height, width = (main.imagelength, main.imagewidth)[:: -1 if turned else 1]
     dtype = np.dtype(np.float32) if main.dtype.kind == "f" else main.dtype.newbyteorder("=")
-    notes = bytes(main.tags.valueof("XMP", b""))
-    return Header(height, width, len(order) - len(alphas), bool(alphas), dtype, load, notes=notes)
+    return Header(height, width, len(order) - len(alphas), bool(alphas), dtype, load)
 
 
 def _unpremultiply(picture: Picture) -> None:
@@ -189,6 +196,11 @@ def _tiff(stream: IO[bytes]) -> Header:
         pages = [page.aspage() for page in file.pages]
         main = max(pages, key=lambda page: page.imagewidth * page.imagelength)
         exif = main.tags.valueof("ExifTag", {})
+        texts = {
+            tag.code: tag.value.encode().decode("latin-1") for tag in main.tags if type(tag.value) is str
+        }
+        xmp, iptc = (main.tags.valueof(name, b"") for name in ("XMP", "IPTCNAA"))
+        xmp = xmp.encode() if isinstance(xmp, str) else bytes(xmp)
         if main.is_reduced and main.subifds:
             raise _UnknownKindError("a camera's raw data")
         if main.dtype is None or main.dtype.kind not in "buf" or main.dtype in (np.uint32, np.uint64):
@@ -202,7 +214,9 @@ def _tiff(stream: IO[bytes]) -> Header:
     rgb = main.photometric == _RGB and header.bands > 3
     taken = tags.iso_date(f"{exif.get('DateTimeOriginal')}{exif.get('OffsetTimeOriginal')}")
     frames = sum(page is main or not is_thumbnail(page) for page in pages)
-    return dataclasses.replace(_amended(header, taken=taken, starts_with_rgb=rgb), frames=frames)
+    named = credits.read(xmp, texts, iptc if isinstance(iptc, bytes) else None)
+    header = _amended(header, taken=taken, credits=named, starts_with_rgb=rgb)
+    return dataclasses.replace(header, frames=frames, notes=xmp)
 
 
 def _heif(stream: IO[bytes]) -> Header:
@@ -230,12 +244,10 @@ def _heif(stream: IO[bytes]) -> Header:
     profile, shading = info.get("icc_profile"), b""
     if not profile and (nclx := info.get("nclx_profile")):
         profile, shading = tags.from_nclx(nclx["color_primaries"], nclx["transfer_characteristics"])
-    exif = Image.Exif()
-    with contextlib.suppress(SyntaxError, ValueError, OSError):
-        exif.load(info["exif"] or b"")
+    exif, xmp = tags.exif_tags(info["exif"]), info.get("xmp")
     dpi = (float(exif[282]), float(exif[283])) if exif.get(282) and exif.get(283) else None
-    taken = tags.date_taken(info["exif"], info.get("xmp"))
-    return _amended(header, profile=profile, png_shading=shading, taken=taken, dpi=dpi)
+    taken, named = tags.date_taken(exif, xmp), credits.read(xmp, exif)
+    return _amended(header, profile=profile, png_shading=shading, taken=taken, credits=named, dpi=dpi)
 
 
 def _ppm(stream: IO[bytes]) -> Header:

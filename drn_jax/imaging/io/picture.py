@@ -8,6 +8,7 @@ import pyvips
 
 from drn_jax.errors import UserError
 from drn_jax.imaging import depth
+from drn_jax.imaging.io.credits import Credits
 
 VIPS_FORMATS = {"uint8": "uchar", "uint16": "ushort", "float32": "float"}
 
@@ -24,6 +25,7 @@ class Picture:
     png_shading: bytes = b""  # PNG's own chunks for gamma and primaries.
     dpi: tuple[float, float] | None = None  # Across and down.
     taken: str = ""  # ISO 8601, with the time zone if that is known.
+    credits: Credits = Credits()
     starts_with_rgb: bool = False  # Of more than three bands, the file calls the first ones R, G and B.
 
     @classmethod

@@ -119,8 +119,8 @@ from drn_jax.weights import lookup
 import av, stand_in, types
 
 predictor.Predictor, pieces.MOST_FRAMES = stand_in.Repeater, 8
-weights = types.SimpleNamespace(model=types.SimpleNamespace(scale=4, settings={}), digest=str)
-lookup.load, rng = lambda name: weights, random.Random(0)
+weights = types.SimpleNamespace(model=types.SimpleNamespace(scale=4, channels=3, settings={}), digest=str)
+lookup.load, rng = lambda name, **_: weights, random.Random(0)
 for run in range(21):  # Each but the last dies just before it writes, renames or removes its nth file.
     left, how = rng.randrange(1, 10), rng.choice([signal.SIGKILL, signal.SIGTERM])
     def count(event, arguments):

@@ -1,6 +1,10 @@
 """Status 0 means that every output is the one asked for, and one file's failure spoils no other."""
 
 import os
+import re
+import threading
+import time
+from fractions import Fraction
 
 import clips
 import numpy as np
@@ -13,6 +17,7 @@ from drn_jax import runtime, storage
 from drn_jax.adaptation import footage
 from drn_jax.errors import UserError
 from drn_jax.imaging.io import files
+from drn_jax.tools import upscale
 from drn_jax.weights import lookup
 
 pytestmark = pytest.mark.usefixtures("repeater")
@@ -41,7 +46,14 @@ def test_an_output_is_kept_only_if_it_is_the_one_asked_for(cli, folder, repeater
     cli(*command)
     made = (folder.parent / f"out{suffix}").read_bytes()
     assert "Kept" in cli(*command, "--crf=3").err and len(repeater) == 1
-    for flag in ("--weights=x4-real", "--height=20", "--scale=3", "--self_ensemble"):
+    for flag in (
+        "--weights=x4-real",
+        "--height=20",
+        "--width=20",
+        "--white=200",
+        "--scale=3",
+        "--self_ensemble",
+    ):
         assert "other weights or settings" in cli(*command, flag, status=1).err
     files.write("in/a.png", photo(8, 12, top=0))
     assert "another input" in cli(*command, status=1).err
@@ -113,7 +125,7 @@ def test_our_own_results_are_not_enlarged_again(cli, folder):
 
 def test_any_scale_by_the_next_larger_network(cli, folder, monkeypatch):
     load, loaded = lookup.load, []
-    monkeypatch.setattr(lookup, "load", lambda name: loaded.append(name) or load(name))
+    monkeypatch.setattr(lookup, "load", lambda name, **_: loaded.append(name) or load(name))
     for scale, size in (("1.5", (18, 12)), ("2.5", (30, 20)), ("4", (48, 32)), ("4.1", (49, 33))):
         cli("upscale", "in/a.png", f"--scale={scale}")
         assert Image.open(f"in/a_x{scale}.png").size == size
@@ -148,3 +160,118 @@ def test_footage_leaves_out_what_runs_wrote(folder):
     assert len(footage.read("in", 8, 4)) == 4
     with pytest.raises(UserError, match="another --workdir"):
         footage.read("in", 8, 4, exclude=folder)
+
+
+def _animation(path):
+    first, second = (Image.fromarray(photo(16, 16, top=top)) for top in (0, 100))
+    first.save(path, save_all=True, append_images=[second])
+    return path
+
+
+@pytest.mark.parametrize("suffix", [".png", ".jpg", ".webp", ".tif", ".gif", ".mp4", ".mkv", ".mov", ".webm"])
+def test_an_output_that_was_cut_or_changed_is_not_kept(cli, folder, suffix):
+    source = _animation(folder / "a.gif") if suffix == ".gif" else folder / "a.png"
+    if suffix not in (".gif", *files.WRITABLE):
+        source = clips.write(folder / "a.mp4", [photo(16, 16, left=9 * i) for i in range(9)])
+    command = ["upscale", source, "--weights=x4", f"--output={(path := folder / f'out{suffix}')}"]
+    cli(*command)
+    whole = path.read_bytes()
+    at = len(whole) * 2 // 3
+    for harmed in (
+        whole[: len(whole) // 3],
+        whole[:-1],
+        whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :],
+    ):
+        path.write_bytes(harmed)
+        assert "--overwrite" in cli(*command, status=1).err and path.read_bytes() == harmed
+    path.write_bytes(whole)
+    assert "Kept" in cli(*command).err
+    if suffix == ".png":
+        Image.open(path).verify()  # Each chunk's CRC.
+
+
+@pytest.mark.parametrize("second", ["another picture", "an edited result", "other settings"])
+def test_an_input_that_has_an_outputs_name_is_never_overwritten(cli, folder, second):
+    cli("upscale", "in/a.png", "--scale=2", *["--height=9"] * (second == "other settings"))
+    path = folder / "a_x2.png"
+    if second == "another picture":
+        files.write(path, photo(9, 9))
+    elif second == "an edited result":
+        path.write_bytes(path.read_bytes() + b"more")
+    before = path.read_bytes()
+    for inputs in (["in/a.png", path], [path, "in/a.png"]):
+        assert "is an input" in cli("upscale", *inputs, "--scale=2", "--overwrite", status=1).err
+        assert path.read_bytes() == before
+
+
+def test_reading_and_writing_go_on_beside_the_network(cli, folder, monkeypatch):
+    """Each side waits for the other, so this ends only if they overlap."""
+    computing_b, wrote_a, read_c = (threading.Event() for _ in range(3))
+    encode, read = files.encode, files.read
+
+    def slow_encode(*arguments):
+        assert computing_b.wait(10)
+        wrote_a.set()
+        return encode(*arguments)
+
+    def before(lr):
+        if len(lr) == 9:
+            computing_b.set()
+            assert wrote_a.wait(10) and read_c.wait(10)
+
+    monkeypatch.setattr(files, "encode", slow_encode)
+    monkeypatch.setattr(files, "read", lambda path: (path.name == "c.png" and read_c.set()) or read(path))
+    monkeypatch.setattr(Repeater, "before", staticmethod(before))
+    cli("upscale", "in")
+    assert [len(read(f"in_x4/{name}.png").colour) for name in "abc"] == [32, 36, 40]
+
+
+def test_failures_are_named_in_order_whichever_part_fails(cli, folder, repeater, monkeypatch):
+    def late(*arguments):
+        time.sleep(0.2)
+        raise PermissionError(13, "Denied")
+
+    (folder / "c.png").write_text("junk")
+    monkeypatch.setattr(files, "encode", late)
+    _fail_on(monkeypatch, repeater, 9, RuntimeError("odd"))
+    assert re.findall(r"in/(\w)\.png", cli("upscale", "in", status=1).err) == list("abcabc")
+    assert not os.listdir("in_x4")
+
+
+def test_a_picture_that_needs_much_of_the_memory_is_held_alone(cli, folder, monkeypatch):
+    done = []
+    monkeypatch.setattr(upscale, "_memory_at_hand", lambda: 30_000)
+    monkeypatch.setattr(files, "read", lambda path, read=files.read: done.append("read") or read(path))
+    monkeypatch.setattr(storage, "publish", lambda *paths: time.sleep(0.05) or done.append("written"))
+    cli("upscale", "in")
+    assert done == ["read", "written"] * 3
+
+
+@pytest.mark.parametrize(
+    ("flags", "size"),
+    [
+        (["--scale=1"], (24, 16)),
+        (["--width=60"], (60, 40)),
+        (["--width=60", "--height=100"], (60, 40)),
+        (["--width=60", "--height=20"], (30, 20)),
+    ],
+)
+def test_sizes_of_pictures_animations_and_video(cli, tmp_path, flags, size):
+    first, second = (photo(16, 24, top=top) for top in (0, 100))
+    Image.fromarray(first).save(tmp_path / "a.gif", save_all=True, append_images=[Image.fromarray(second)])
+    files.write(tmp_path / "b.png", first)
+    clips.write(tmp_path / "c.mp4", [first, second])
+    cli("upscale", tmp_path, f"--output={tmp_path / 'out'}", *flags)
+    frame = clips.read(tmp_path / "out/c.mp4").frames[0]
+    assert [Image.open(tmp_path / "out" / name).size for name in ("a.gif", "b.png")] == [size] * 2
+    assert (frame.width, frame.height) == size
+
+
+@pytest.mark.parametrize(
+    ("stored", "wanted"),
+    [({"sample_aspect_ratio": Fraction(4, 3)}, (48, 32)), ({"rotation": 90}, (96, 64))],
+)
+def test_a_videos_width_is_that_on_the_screen(cli, tmp_path, stored, wanted):
+    cli("upscale", clips.write(tmp_path / "a.mp4", [photo(16, 24)], **stored), "--width=64")
+    frame = clips.read(tmp_path / "a_x4.mp4").frames[0]
+    assert (frame.width, frame.height) == wanted

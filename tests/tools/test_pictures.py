@@ -1,12 +1,16 @@
 """`upscale` on files as people save them. Pillow writes the inputs and reads the results where it can."""
 
+import html
 import struct
 import zlib
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+import tifffile
 from helpers import difference, photo
 from PIL import Image, ImageCms, ImageOps, ImageSequence, PngImagePlugin
+from stand_in import Repeater
 
 import drn_jax
 from drn_jax.imaging import resize
@@ -129,8 +133,10 @@ def test_an_input_is_never_overwritten(cli, tmp_path):
     ("flag", "message"),
     [
         ("--scale=9", "at most 8"),
-        ("--scale=1", "above 1"),
-        ("--scale=nan", "above 1"),
+        ("--scale=0.9", "at least 1"),
+        ("--scale=nan", "at least 1"),
+        ("--width=0", "--width"),
+        ("--white=0", "--white"),
         ("--quality=90", "--format=jpg"),
         ("--quality=101", "from 1 to 100"),
         ("--format=mkv", "fits none"),
@@ -211,3 +217,94 @@ def test_animations_keep_their_times_and_transparency(cli, repeater, tmp_path, s
         assert difference(pixels * (pixels[..., 3:] > 0), wanted) <= 2 and frame.info["duration"] == duration
     assert "Kept" in cli(*command).err
     assert "cannot be written" in cli("upscale", source, f"--output={tmp_path / 'b.png'}", status=1).err
+
+
+def _credited(path, where, texts):
+    image = Image.fromarray(photo(8, 8))
+    if path.suffix == ".tif":
+        fields = [(code, "s", 0, text.encode()) for code, text in zip((315, 33432), texts[1:], strict=True)]
+        tifffile.imwrite(path, photo(8, 8), description=texts[0], extratags=fields, metadata=None)
+    elif where == "exif":
+        exif = Image.Exif()
+        exif.update(zip((270, 315, 33432), (text.encode() for text in texts), strict=True))
+        image.save(path, exif=exif.tobytes())
+    elif where == "text":
+        chunks = PngImagePlugin.PngInfo()
+        for name, text in zip(("Description", "Author", "Copyright"), texts, strict=True):
+            chunks.add_text(name, text)
+        image.save(path, pnginfo=chunks)
+    elif where == "xmp":
+        fields = "".join(
+            f"<d:{name}><r:Alt><r:li>{html.escape(text)}</r:li></r:Alt></d:{name}>"
+            for name, text in zip(("description", "creator", "rights"), texts, strict=True)
+        )
+        names = (
+            'xmlns:r="http://www.w3.org/1999/02/22-rdf-syntax-ns#" xmlns:d="http://purl.org/dc/elements/1.1/"'
+        )
+        image.save(path, xmp=f"<r:RDF {names}><r:Description>{fields}</r:Description></r:RDF>".encode())
+    else:
+        records = b"".join(
+            bytes([0x1C, 2, number]) + len(text.encode()).to_bytes(2) + text.encode()
+            for number, text in zip((120, 80, 116), texts, strict=True)
+        )
+        block = b"Photoshop 3.0\0" + b"8BIM\4\4\0\0" + len(records).to_bytes(4) + records
+        image.save(path, extra=b"\xff\xed" + (len(block) + 2).to_bytes(2) + block)
+
+
+@pytest.mark.parametrize("format", ["png", "jpg", "tif", "webp"])
+@pytest.mark.parametrize(
+    "source", ["exif.jpg", "exif.tif", "exif.png", "exif.webp", "text.png", "xmp.jpg", "xmp.webp", "iptc.jpg"]
+)
+def test_caption_author_and_copyright_are_kept(cli, repeater, tmp_path, source, format):
+    texts = ("Fish & <chips> (1999)", "Zoë 山田", "CC0 {1.0}")
+    _credited(tmp_path / source, source.partition(".")[0], texts)
+    cli("upscale", tmp_path / source, f"--output={tmp_path / 'out'}.{format}")
+    result = Image.open(tmp_path / f"out.{format}")
+    xmp = ElementTree.fromstring(result.info.get("XML:com.adobe.xmp") or result.info["xmp"])
+    found = [xmp.findtext(f".//{{*}}{name}//{{*}}li") for name in ("description", "creator", "rights")]
+    assert tuple(found) == texts
+    assert format == "tif" or (result.getexif()[270], result.getexif()[33432]) == texts[::2]
+
+
+def test_a_caption_with_coordinates_is_dropped_and_named(cli, repeater, tmp_path):
+    _credited(tmp_path / "a.jpg", "exif", ("At 48.8577, 2.2950", "Someone", ""))
+    assert "the caption" in cli("upscale", tmp_path / "a.jpg").err
+    data = (tmp_path / "a_x4.png").read_bytes()
+    assert b"Someone" in data and b"48.8577" not in data
+
+
+@pytest.mark.parametrize("format", ["png", "tif", "webp"])
+def test_colours_under_alpha_0_are_enlarged_and_leave_no_fringe(cli, tmp_path, format):
+    pixels = np.dstack([photo(32, 32), np.zeros((32, 32), np.uint8)])
+    pixels[:, :10] = 255
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    cli("upscale", tmp_path / "a.png", "--weights=x4", f"--format={format}")
+    result = np.asarray(Image.open(tmp_path / f"a_x4.{format}"))
+    assert result[result[..., 3] > 0, :3].min() >= 250
+    assert np.abs(resize.shrink(result, 4) * 1.0 - pixels)[:, 13:].mean() < 2
+
+
+@pytest.mark.parametrize("photometric", ["minisblack", "rgb"])
+def test_every_band_of_a_tiff_is_enlarged(cli, tmp_path, photometric):
+    pixels = np.dstack([photo(16, 16), photo(16, 16, top=200)[..., :2]]).astype(np.uint16) * 16
+    options = {"planarconfig": "contig", "extrasamples": [0] * (2 if photometric == "rgb" else 4)}
+    tifffile.imwrite(tmp_path / "a.tif", pixels, photometric=photometric, **options)
+    cli("upscale", tmp_path / "a.tif", "--weights=x4")
+    result = tifffile.imread(tmp_path / "a_x4.tif")
+    assert result.dtype == np.uint16
+    assert np.abs(resize.shrink(result, 4) - pixels).mean(axis=(0, 1)).max() < 2 * 16
+    assert "Kept" in cli("upscale", tmp_path / "a.tif", "--weights=x4").err
+
+
+def test_white_is_for_the_colours_alone(cli, repeater, tmp_path, monkeypatch):
+    whites, enlarge = {}, Repeater.upscale
+
+    def noting(self, lr, self_ensemble, white):
+        whites[lr.shape[2]] = white
+        return enlarge(self, lr)
+
+    monkeypatch.setattr(Repeater, "upscale", noting)
+    pixels = photo(8, 8).astype(np.uint16)
+    files.write(tmp_path / "a.png", files.Picture(pixels, pixels[..., :1] + 1))
+    cli("upscale", tmp_path / "a.png", "--white=4095")
+    assert whites == {3: 4095, 1: 65535}

@@ -1,0 +1,3 @@
+from stand_in import repeater
+
+__all__ = ["repeater"]
