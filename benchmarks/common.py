@@ -51,7 +51,9 @@ def split(photos: pathlib.Path, output: pathlib.Path) -> Split:
 
 def config(name: str, settings: dict[str, Any]) -> ConfigDict:
     quiet = {"data.eval": "", "eval_every": 10**6, "checkpoint_every": 10**6}
-    return config_files.load(f"configs/{name}", [f"--config.{k}={v}" for k, v in (quiet | settings).items()])
+    return config_files.load_config(
+        f"configs/{name}", [f"--config.{k}={v}" for k, v in (quiet | settings).items()]
+    )
 
 
 def run(settings: ConfigDict, workdir: pathlib.Path) -> Weights:

@@ -61,7 +61,7 @@ def _cards(shape: tuple[int, int]) -> jax.sharding.Mesh:
 
 
 def _step(name: str, cards: int, gigabytes: int, *overrides: str) -> dict[str, Any]:
-    config = train.settle(config_files.load(f"configs/{_CONFIGS[name]}", overrides))
+    config = train.settle(config_files.load_config(f"configs/{_CONFIGS[name]}", overrides))
     room = int(_JAX_SHARE * gigabytes * 1e9)
     fitted = plan.make(config, cards, room)
     inputs = plan.abstract_inputs(fitted.recipe, config.batch_size, config.crop)

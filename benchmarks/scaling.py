@@ -16,7 +16,7 @@ from drn_jax.training import mesh, settings
 
 
 def _seconds(name: str, chips: int, flags: argparse.Namespace) -> tuple[tuple[int, int], float, float, int]:
-    config = config_files.load(f"configs/{name}.py")
+    config = config_files.load_config(f"configs/{name}.py")
     model = settings.model(config)
     side = config.crop // model.scale
     shape = mesh.shape(chips, config.batch_size, side)

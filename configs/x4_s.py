@@ -1,7 +1,7 @@
 """DRN-S ×4 by our recipe, at a length that one CPU core can train: about nine hours.
 
-    python benchmarks/photos.py --output=runs/pictures
-    drn-jax --config=configs/x4_s.py
+python benchmarks/photos.py --output=runs/pictures
+drn-jax --config=configs/x4_s.py
 """
 
 from ml_collections import ConfigDict

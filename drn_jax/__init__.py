@@ -1,32 +1,34 @@
 """Dual Regression Networks (Guo et al., CVPR 2020) for super-resolution, in JAX.
 
 The array contract, for the whole package: networks take and give float32 [N, H, W, C] on a 0-255
-scale, where C is 3 (RGB) or 1. A single picture on the host is [H, W, C], of its file's type.
-A pyramid is a sequence of images that double in size, coarsest first. `lr`, `sr` and `hr` are always
+scale. A single picture on the host is [H, W, C], of its file's type. A pyramid is a sequence of images,
+coarsest first, each larger than the last by a prime factor of the scale. `lr`, `sr` and `hr` are always
 images.
 """
 
-from __future__ import annotations
+import importlib
+from typing import Any
 
-import os
-import typing
+__version__ = "0.4.0"
 
-if typing.TYPE_CHECKING:
-    from drn_jax.inference.predictor import Predictor
+# Each is imported at its first use, so that the command line starts quickly.
+_HOMES = {
+    "load_config": "config_files",
+    "train": "training.train",
+    "adapt": "adaptation.adapt",
+    "evaluate": "evaluation.api",
+    "load": "inference.loading",
+    "dual_regression_loss": "training.standalone",
+    "Term": "training.terms",
+}
+__all__ = list(_HOMES)
 
-__version__ = "0.3.0"
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
-def load(weights: str | os.PathLike[str] = "x4-real", *, tile: int | None = None) -> Predictor:
-    """Opens weights as a model: `model.upscale(picture)`, or `model(lr)` as a pure function of batches.
-
-    Args:
-      weights: the name of shipped weights, a `.safetensors` file, a workdir or an official `.pt`.
-      tile: the side of a tile in input pixels. By default only large pictures are tiled.
-    """
-    from drn_jax import runtime
-    from drn_jax.inference.predictor import Predictor
-    from drn_jax.weights import lookup
-
-    runtime.cache_compilations()
-    return Predictor(lookup.load(weights), tile=tile)
+def __dir__() -> list[str]:
+    return [*globals(), *_HOMES]

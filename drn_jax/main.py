@@ -52,6 +52,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 def _run(flags: argparse.Namespace) -> None:
     # NumPy's products here are small, and its waiting threads would take cores from XLA's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if flags.command not in ("train", "adapt"):  # Which plan for the 75% of a GPU that JAX takes at once.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     from tqdm.contrib.logging import logging_redirect_tqdm
 
     from drn_jax import runtime
@@ -61,8 +63,14 @@ def _run(flags: argparse.Namespace) -> None:
     log = logging.getLogger("drn_jax")
     log.setLevel(logging.INFO)
     log.handlers, log.propagate = [logging.StreamHandler()], False
-    with logging_redirect_tqdm([log]):
-        _COMMANDS[flags.command][0].run(flags)
+    try:
+        with logging_redirect_tqdm([log]):
+            _COMMANDS[flags.command][0].run(flags)
+    except Exception as error:
+        if not runtime.is_out_of_memory(error):
+            raise
+        remedy = "Give a smaller --tile, or stop" if flags.command == "upscale" else "Stop"
+        raise UserError(f"The memory ran out. {remedy} other programs that use the device.") from None
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,10 +1,12 @@
 """What depends on the machine: the compute type, its memory and the compilation cache."""
 
 import ctypes
+import importlib.util
 import os
 import pathlib
 import platform
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,11 +20,22 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def compute_dtype(name: str = "auto") -> DTypeLike:
-    """The type of activations: `auto` is bfloat16 on accelerators and float32 on CPU."""
+def _has_bfloat16(device: Any) -> bool:
+    """Below compute capability 8, XLA stores bfloat16 but convolves in float32, in twice the memory."""
+    major = str(getattr(device, "compute_capability", "")).partition(".")[0]
+    return device.platform != "cpu" and not (major.isdecimal() and int(major) < 8)
+
+
+def compute_dtype(name: str = "auto", device: Any = None) -> DTypeLike:
+    """The type of activations: `auto` is bfloat16 on accelerators that have it, and otherwise float32."""
     if name == "auto":
-        return jnp.float32 if on_cpu() else jnp.bfloat16
+        return jnp.bfloat16 if _has_bfloat16(device or jax.local_devices()[0]) else jnp.float32
     return jnp.dtype(name)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    exhausted = "RESOURCE_EXHAUSTED" in str(error) or "out of memory" in str(error).lower()
+    return isinstance(error, MemoryError) or isinstance(error, jax.errors.JaxRuntimeError) and exhausted
 
 
 def _cgroup_limits(root: pathlib.Path) -> Iterator[int]:
@@ -79,13 +92,21 @@ def compile_alike_on_all_hosts() -> None:
         jax.config.update("jax_enable_compilation_cache", False)
 
 
+def _expects_cpu() -> bool:
+    """`on_cpu`, as far as can be told without starting JAX's backend and its threads."""
+    if asked := os.environ.get("JAX_PLATFORMS"):
+        return asked.split(",")[0] == "cpu"
+    return not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+
+
 def keep_freed_memory() -> None:
     """Has glibc reuse large blocks rather than return them. Call it before threads start.
 
     XLA:CPU allocates its scratch memory anew for every call, and faulting fresh pages in takes a
     third of a training step. This changes the whole process, so only our own programs call it.
+    Beside an accelerator it does nothing, since the threads that feed one would queue for a single arena.
     """
-    if platform.libc_ver()[0] == "glibc":
+    if _expects_cpu() and platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max, arena_max = -1, -4, -8  # From <malloc.h>.
         for option, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(option, value)

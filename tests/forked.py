@@ -72,3 +72,4 @@ first = json.loads(pathlib.Path("scores/scores.json").read_text())["Set5"]
 scored = {one["method"]: one["psnr"] for one in (first, *first["others"])}
 assert scored.pop("x4") > 25 and all(abs(scored[name] - psnr) < 1e-3 for name, psnr in wanted.items())
 assert main(convert) == 0
+assert main([*run, "--workdir=runs/helper", "--config.loss.steps_weight=1"]) == 1

@@ -15,7 +15,7 @@ SHARED = ROOT.parent / "shared"
 # One small run, so that tests share its compiled step.
 TINY = {
     **{"model.scale": 2, "model.blocks": 1, "model.width": 8, "batch_size": 4, "crop": 16},
-    **{"log_every": 1, "optimizer.schedule_steps": 20, "optimizer.ema": 0.9, "data.eval": ""},
+    **{"log_every": 1, "optimizer.schedule_steps": 20, "optimizer.ema": 0.9, "data.eval": "", "overhead": 1},
 }
 
 

@@ -2,7 +2,7 @@ import pytest
 from helpers import ROOT, finish, python
 
 from drn_jax import config_files
-from drn_jax.training import train
+from drn_jax.training import experiment
 
 
 def test_help_imports_nothing_heavy():
@@ -18,6 +18,5 @@ def test_help_imports_nothing_heavy():
 )
 def test_every_config_is_valid_and_found_from_anywhere(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert (
-        train.settle(config_files.load(f"configs/{name}", ["--config.steps=7"])).optimizer.schedule_steps == 7
-    )
+    config = config_files.load_config(f"configs/{name}", ["--config.steps=7", "--config.model.init=bicubic"])
+    assert experiment.resolve(config, "run").config.optimizer.schedule_steps == 7

@@ -4,7 +4,9 @@ The paper makes the paired half by bicubic shrinking. By default we make it with
 estimated from the unpaired pictures, which is where nearly all of the gain comes from.
 """
 
+import dataclasses
 import logging
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,17 +14,20 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from drn_jax import storage
-from drn_jax.adaptation import estimate
+from drn_jax.adaptation import estimate, footage
 from drn_jax.imaging import degradations, figures, resize
 from drn_jax.imaging.io import files
 from drn_jax.inference.predictor import Predictor
-from drn_jax.training import hosts, loop, train
-from drn_jax.training.workdir import record as workdir
+from drn_jax.training import experiment, hosts, train
+from drn_jax.training.experiment import Experiment, Start
+from drn_jax.training.run import OnLog, Run, advance
+from drn_jax.training.workdir import record
 from drn_jax.weights import file
 from drn_jax.weights.lookup import WORKDIR_FILE
 
 _log = logging.getLogger(__name__)
 ESTIMATE_FILE = "estimate.json"
+DEFAULT_WEIGHTS = "x4-real"
 
 
 def before_and_after(pictures: Sequence[np.ndarray], before: file.Weights, after: file.Weights) -> np.ndarray:
@@ -42,62 +47,79 @@ def before_and_after(pictures: Sequence[np.ndarray], before: file.Weights, after
     return figures.join(rows, axis=0)
 
 
-def _estimate(path: epath.Path, pictures: Sequence[np.ndarray], scale: int) -> estimate.Estimate:
+def _estimate(resolved: Experiment, pictures: Sequence[np.ndarray]) -> estimate.Estimate:
     """A resumed run keeps the estimate that it began with."""
-    if workdir.earlier_run(path) and (kept := path / ESTIMATE_FILE).exists():
+    if resolved.earlier and (kept := resolved.path / ESTIMATE_FILE).exists():
         try:
             return estimate.Estimate.from_json(kept.read_text())
         except (ValueError, TypeError, KeyError):
             if hosts.is_first():
-                workdir.keep_damaged(kept, "The pictures are estimated again.")
-    return estimate.estimate(pictures, scale)
+                record.keep_damaged(kept, "The pictures are estimated again.")
+    return estimate.estimate(pictures, resolved.model.scale)
 
 
-def _better(job: loop.Job, before: file.Weights, after: file.Weights) -> file.Weights:
+def _better(run: Run, before: file.Weights, after: file.Weights) -> file.Weights:
     """Weights that already suit the pictures have nothing to gain from a short run, and may lose."""
-    if not job.validation:
+    if not run.validation:
         return after
-    old, new = (job.validation.score(weights)["psnr"] for weights in (before, after))
+    old, new = (run.validation.score(weights)["psnr"] for weights in (before, after))
     _log.info("On held-out photos degraded in that way: %.2f dB before, %.2f dB after.", old, new)
     if new >= old:
         return after
     _log.warning("The starting weights already suit these pictures, so they are the result.")
-    kept = file.Weights(after.model, after.params | {"primal": before.params["primal"]}, before.notes)
+    if not before.params["duals"] and before.model.settings == after.model.settings:
+        before = dataclasses.replace(before, params=before.params | {"duals": after.params["duals"]})
     if hosts.is_first():
-        file.save(job.path / WORKDIR_FILE, kept)
-    return kept
+        file.save(run.path / WORKDIR_FILE, before)
+    return before
 
 
-def adapt(
-    config: ConfigDict,
-    path: epath.Path,
-    weights: file.Weights,
+def to_pictures(
+    resolved: Experiment,
     pictures: Sequence[np.ndarray],
     degrade: degradations.Degrade | None = None,
+    on_log: OnLog | None = None,
 ) -> file.Weights:
-    """Adapts `weights` to the LR `pictures`. A known `degrade` takes the estimate's place."""
-    scale, estimating = weights.model.scale, config.data.degradation == "estimate" and degrade is None
+    """Adapts to the LR `pictures`. A known `degrade` takes the estimate's place."""
+    config, weights = resolved.config, resolved.weights
+    assert weights
     if config.data.train == "samples:train":
         _log.warning(
             "The paired half comes from the few photos of the demo. More give a better result: "
             "name a folder of sharp photos with --config.data.train."
         )
-    if estimating:
-        degrade = _estimate(path, pictures, scale)
+    if estimating := config.data.degradation == "estimate" and degrade is None:
+        degrade = _estimate(resolved, pictures)
 
-    with train.prepare(config, path, weights, degrade, pictures) as job:
+    with train.prepare(resolved, degrade, pictures) as run:
         if isinstance(degrade, estimate.Estimate) and hosts.is_first():
             # Only now is a kept estimate known to be of these pictures.
             _log.info("What the pictures show, with sizes in their own pixels:\n%s", degrade)
-            storage.write(job.path / ESTIMATE_FILE, degrade.to_json().encode())
-            files.write(job.path / "kernel.png", degrade.picture(scale))
-        adapted = loop.run(job)
-        adapted = _better(job, weights, adapted) if estimating else adapted
+            storage.write(run.path / ESTIMATE_FILE, degrade.to_json().encode())
+            files.write(run.path / "kernel.png", degrade.picture(resolved.model.scale))
+        adapted = advance(run, on_log)
+        adapted = _better(run, weights, adapted) if estimating else adapted
         if hosts.is_first():
-            files.write(job.path / "before_after.png", before_and_after(pictures, weights, adapted))
-            _log.info(
-                "See %s. To use the result: drn-jax upscale --weights=%s",
-                job.path / "before_after.png",
-                job.path,
-            )
+            files.write(figure := run.path / "before_after.png", before_and_after(pictures, weights, adapted))
+            _log.info("See %s. To use the result: drn-jax upscale --weights=%s", figure, run.path)
         return adapted
+
+
+def adapt(
+    config: ConfigDict | epath.PathLike,
+    source: epath.PathLike,
+    workdir: epath.PathLike,
+    weights: Start | None = None,
+    on_log: OnLog | None = None,
+    *,
+    dual_weights: epath.PathLike | None = None,
+) -> Predictor:
+    """Adapts `weights`, by default `x4-real`, to LR pictures that have no HR version, and returns the model.
+
+    `source` is a folder of them, or a video. The rest is as in `drn_jax.train`.
+    """
+    train.join_hosts(workdir)
+    resolved = experiment.resolve(config, workdir, weights or DEFAULT_WEIGHTS, dual_weights, adapting=True)
+    config, smallest = resolved.config, resolved.config.crop // resolved.model.scale
+    pictures = footage.read(os.fspath(source), config.adapt.pictures, smallest, exclude=resolved.path)
+    return Predictor(to_pictures(resolved, pictures, on_log=on_log), metrics=dict(config.metrics))

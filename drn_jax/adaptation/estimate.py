@@ -104,7 +104,7 @@ def _read(params: dict, patches: jax.Array, stages: jax.Array) -> Reading:
 def estimate(pictures: Sequence[np.ndarray], scale: int) -> Estimate:
     """Sees the LR pictures and the scale, and nothing else."""
     patches, count = _patches(pictures)
-    reading = jax.device_get(_read(estimator.shipped(), patches, np.array(scale.bit_length() - 1)))
+    reading = jax.device_get(_read(estimator.shipped(), patches, np.array(round(np.log2(scale)))))
     # Fewer patches make a reading less sure. More do not make it surer: what they share misleads all.
     evidence = np.clip(np.sqrt(count / GROUP), 0.3, 1)
     mean, spread = reading.mean.astype(float), reading.spread / evidence

@@ -1,7 +1,9 @@
 """`drn-jax adapt`"""
 
 import argparse
+import functools
 
+import drn_jax
 from drn_jax.commands import train
 
 
@@ -11,13 +13,4 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
-    if opened := train.open_run(flags):
-        from drn_jax.adaptation import adapt, footage
-        from drn_jax.training.train import settle
-
-        config, path, weights = opened
-        assert weights
-        settle(config)
-        smallest = config.crop // config.model.scale
-        pictures = footage.read(flags.source, config.adapt.pictures, smallest, exclude=path)
-        adapt.adapt(config, path, weights, pictures)
+    train.launch(flags, functools.partial(drn_jax.adapt, source=flags.source), adapting=True)

@@ -22,4 +22,4 @@ def config(flags: argparse.Namespace) -> "ConfigDict | None":
         return None
     from drn_jax import config_files
 
-    return config_files.load(flags.config, flags.overrides)
+    return config_files.load_config(flags.config, flags.overrides)

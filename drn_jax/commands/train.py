@@ -1,18 +1,14 @@
 """`drn-jax train`"""
 
 import argparse
+import contextlib
+import gc
 import logging
-import pathlib
-from typing import TYPE_CHECKING
+import sys
+from collections.abc import Callable, Iterator
 
+import drn_jax
 from drn_jax.commands import common
-from drn_jax.errors import UserError
-
-if TYPE_CHECKING:
-    from etils import epath
-    from ml_collections import ConfigDict
-
-    from drn_jax.weights import file
 
 
 def add_flags(parser: argparse.ArgumentParser, config: str | None = None, weights: str | None = None) -> None:
@@ -33,52 +29,44 @@ def add_flags(parser: argparse.ArgumentParser, config: str | None = None, weight
     parser.epilog = "Any setting in drn_jax/config.py can be overridden, as in --config.data.train=FOLDER."
 
 
-def _insisted(flags: argparse.Namespace) -> list[str]:
-    """The settings of the model that the command line asks for by name."""
-    typed = [text.partition("=")[0].split(".") for text in flags.overrides]
-    names = [parts[-1] for parts in typed if parts[1] == "model"]
-    if flags.command == "train":
-        names += ["scale", "blocks", "width"] if flags.config.endswith((":S", ":L")) else ["scale"]
-    return names
+def _is_minor(record: logging.LogRecord) -> bool:
+    return record.levelno < logging.ERROR and not record.exc_info
 
 
-def open_run(flags: argparse.Namespace) -> "tuple[ConfigDict, epath.Path, file.Weights | None] | None":
-    """The config, workdir and starting weights of `train` or `adapt`; None after a dry run."""
-    from etils import epath
+@contextlib.contextmanager
+def _without_orbax_tracebacks() -> Iterator[None]:
+    """Orbax and its abandoned tasks print tracebacks of what it then raises, which gets a message of ours."""
+    logs = [logging.getLogger(name) for name in ("absl", "asyncio")]
+    for log in logs:
+        log.addFilter(_is_minor)
+    hook, sys.unraisablehook = sys.unraisablehook, lambda _: None
+    try:
+        yield
+    finally:
+        gc.collect()  # Those tasks speak when they are collected.
+        sys.unraisablehook = hook
+        for log in logs:
+            log.removeFilter(_is_minor)
 
+
+def launch(flags: argparse.Namespace, function: Callable, adapting: bool) -> None:
+    """Calls `drn_jax.train`, or what has its arguments."""
     from drn_jax import config_files
-    from drn_jax.training import hosts, settings
-    from drn_jax.weights import lookup
+    from drn_jax.training import experiment, hosts, plan
 
-    config = config_files.load(flags.config, flags.overrides)
-    hosts.connect(flags.coordinator, flags.hosts, flags.host, flags.cluster)
+    hosts.connect(flags.coordinator, flags.hosts, flags.host, flags.cluster)  # A config may touch a device.
     if not hosts.is_first():
         logging.getLogger("drn_jax").setLevel(logging.ERROR)
-    path = epath.Path(flags.workdir or f"runs/{config_files.run_name(flags.config)}").expanduser()
-    weights = None
-    if flags.weights:
-        origin = lookup.locate(flags.weights)
-        if (
-            origin.suffix == ".safetensors"
-            and pathlib.Path(origin).resolve().parent == pathlib.Path(path).resolve()
-        ):
-            raise UserError(
-                f"The run would overwrite its starting weights, {origin}. Name another --workdir."
-            )
-        weights = settings.adopt(config, lookup.load(flags.weights, flags.dual_weights), _insisted(flags))
-    elif flags.dual_weights:
-        raise UserError("--dual_weights goes with --weights. Name the primal network's file too.")
+    config = config_files.load_config(flags.config, flags.overrides)
+    workdir = flags.workdir or f"runs/{config_files.run_name(flags.config)}"
+    arguments = {"workdir": workdir, "weights": flags.weights, "dual_weights": flags.dual_weights}
     if flags.dry_run:
-        from drn_jax.training import plan, train
-
-        config = train.settle(config)
-        print(plan.dry_run(plan.make(config), config))
-        return None
-    return config, path, weights
+        resolved = experiment.resolve(config, **arguments, adapting=adapting, resuming=False)
+        print(plan.dry_run(resolved.config, resolved.model))
+    else:
+        with _without_orbax_tracebacks():
+            function(config, **arguments)
 
 
 def run(flags: argparse.Namespace) -> None:
-    if opened := open_run(flags):
-        from drn_jax.training import train
-
-        train.train(*opened)
+    launch(flags, drn_jax.train, adapting=False)

@@ -1,9 +1,8 @@
 """Chooses how a convolution runs. `plain` is the definition; the others must equal it."""
 
 import contextlib
-import contextvars
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -12,26 +11,22 @@ from jax import lax
 from drn_jax import runtime
 from drn_jax.kernels import derivatives, winograd
 
-_plain_only = contextvars.ContextVar("plain_only", default=False)
+_plain_only = jax.make_user_context(False)  # Part of `jit`'s cache key, as a variable of ours would not be.
 
 
-@contextlib.contextmanager
-def plain_only() -> Iterator[None]:
+def plain_only() -> contextlib.AbstractContextManager:
     """What is traced inside uses no fast path, so it runs on any device and exports."""
-    token = _plain_only.set(True)
-    try:
-        yield
-    finally:
-        _plain_only.reset(token)
+    return _plain_only(True)
 
 
 def fast_paths_allowed() -> bool:
-    return not _plain_only.get()
+    return not _plain_only.value
 
 
-def _precision(x: jax.Array) -> lax.Precision:
+def _precision(x: jax.Array) -> str:
     """Unasked, a TPU multiplies float32 as bfloat16, and a GPU as TF32."""
-    return lax.Precision.HIGHEST if x.dtype == jnp.float32 else lax.Precision.DEFAULT
+    asked = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    return (asked or "highest") if x.dtype == jnp.float32 else "default"
 
 
 def _conv(x: jax.Array, kernel: jax.Array, stride: int, padding: list, **dilation: tuple) -> jax.Array:

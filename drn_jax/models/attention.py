@@ -11,6 +11,7 @@ from flax import linen as nn
 from jax.typing import DTypeLike
 
 from drn_jax.errors import UserError
+from drn_jax.imaging import pyramid
 from drn_jax.models.layers import Conv, bicubic, pixel_shuffle
 
 
@@ -85,6 +86,6 @@ class Primal(nn.Module):
         for i in range(self.depth):
             x = Block(self.window, self.heads, i % 2 * (self.window // 2))(x)
         detail = Conv(lr.shape[-1] * self.scale**2, name="tail")(jnp.concatenate([x, first], axis=-1))
-        for _ in range(self.scale.bit_length() - 1):
-            detail = pixel_shuffle(detail)
+        for factor in pyramid.factors(self.scale):
+            detail = pixel_shuffle(detail, factor)
         return bicubic(lr, self.scale) + 4 * detail

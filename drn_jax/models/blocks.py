@@ -9,7 +9,7 @@ from flax import linen as nn
 
 from drn_jax.kernels import convolution, fold
 from drn_jax.models import canvas
-from drn_jax.models.layers import Conv, convolve, pixel_shuffle, spatial_mean
+from drn_jax.models.layers import Conv, convolve, pixel_shuffle, spatial_mean, to_cells
 
 GATE_REDUCTION = 16
 
@@ -82,6 +82,20 @@ class Halve(nn.Module):
         return Conv(self.features, use_bias=False, name="conv2")(x)
 
 
+class Shrink(nn.Module):
+    """`Halve` for any other factor, as a dual: its first convolution is over whole cells of pixels."""
+
+    factor: int
+    hidden: int
+    features: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = Conv(self.hidden, use_bias=False, name="conv1")(to_cells(x, self.factor))
+        x = nn.leaky_relu(x, 0.2)
+        return Conv(self.features, use_bias=False, name="conv2")(x)
+
+
 class Double(nn.Module):
     """[N, H, W, C] to [N, 2H, 2W, features]."""
 
@@ -89,10 +103,15 @@ class Double(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        if convolution.fast_paths_allowed() and not self.is_initializing():
-            # The three lines below in one convolution. Delete this branch if you change them.
-            params = self.variables["params"]
-            return fold.folded(x, params["expand"], params["reduce"], convolve)
+        if _folds(self, x):  # The three lines below as one convolution, unless they are edited.
+            return fold.folded(x, self.variables["params"], convolve)
         x = Conv(4 * x.shape[-1], name="expand")(x)
         x = pixel_shuffle(x)
         return Conv(self.features, size=1, name="reduce")(x)
+
+
+def _folds(double: Double, x: jax.Array) -> bool:
+    if double.is_initializing() or not convolution.fast_paths_allowed():
+        return False
+    with canvas.using(None):
+        return fold.stands_for(double.clone(parent=None, name=None), double.variables, x)

@@ -21,14 +21,21 @@ class Primal(nn.Module):
     remat: bool = False
     scan: bool = False
 
+    adam_layers = r"/(squeeze|excite|reduce)/kernel$"  # The 1×1 layers, as in the measured recipe.
+
     def __post_init__(self) -> None:
+        if self.scale not in (2, 4, 8):
+            raise UserError(
+                f"The paper's network doubles in stages, so its scale is 2, 4 or 8, not {self.scale}. "
+                "--config.model.network=swift takes any from 2 to 8."
+            )
         if self.blocks < 1:
             raise UserError(f"model.blocks must be at least 1, not {self.blocks}.")
         narrowest = 2 if self.scale == 2 else 4  # The last stage's channels, in widths.
         if narrowest * self.width < GATE_REDUCTION:
             raise UserError(
                 f"model.width={self.width} leaves a stage of {narrowest * self.width} channels, too "
-                f"few for a gate. At ×{self.scale} use a width of {GATE_REDUCTION // narrowest} or more."
+                f"few for channel attention. At ×{self.scale} use a width of {GATE_REDUCTION // narrowest} or more."
             )
         super().__post_init__()
 
@@ -42,7 +49,7 @@ class Primal(nn.Module):
 
     @property
     def reach(self) -> int:
-        """How many input pixels away a pixel can still change the output, gates apart."""
+        """How many input pixels away a pixel can still change the output, channel attention apart."""
         # Two pixels a block and one for doubling, at sizes 1, 2, 4, ...; six for the other layers.
         return int((2 * self.blocks + 1) * (2 - 2 ** (1 - self.stages))) + 6
 

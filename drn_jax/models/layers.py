@@ -32,11 +32,25 @@ def spatial_mean(x: jax.Array) -> jax.Array:
     return x.mean(axis=(1, 2), keepdims=True, dtype=jnp.float32)
 
 
-def pixel_shuffle(x: jax.Array) -> jax.Array:
-    """[N, H, W, 4C] to [N, 2H, 2W, C], reading channel 4c + 2·dy + dx as PyTorch does."""
+def pixel_shuffle(x: jax.Array, factor: int = 2) -> jax.Array:
+    """[N, H, W, f²C] to [N, fH, fW, C], reading channel f²c + f·dy + dx as PyTorch does."""
     n, height, width, _ = x.shape
-    x = x.reshape(n, height, width, -1, 2, 2).transpose(0, 1, 4, 2, 5, 3)
-    return x.reshape(n, 2 * height, 2 * width, -1)
+    x = x.reshape(n, height, width, -1, factor, factor).transpose(0, 1, 4, 2, 5, 3)
+    return x.reshape(n, factor * height, factor * width, -1)
+
+
+def to_cells(x: jax.Array, factor: int) -> jax.Array:
+    """[N, fH, fW, C] to [N, H, W, f²C]. Unlike in `pixel_shuffle`, a pixel's channels stay together."""
+    n, height, width, channels = x.shape
+    x = x.reshape(n, height // factor, factor, width // factor, factor * channels).swapaxes(2, 3)
+    return x.reshape(n, height // factor, width // factor, factor**2 * channels)
+
+
+def from_cells(x: jax.Array, factor: int) -> jax.Array:
+    """Undoes `to_cells`."""
+    n, height, width, channels = x.shape
+    x = x.reshape(n, height, width, factor, channels // factor).swapaxes(2, 3)
+    return x.reshape(n, factor * height, factor * width, channels // factor**2)
 
 
 def bicubic(x: jax.Array, scale: int) -> jax.Array:
@@ -86,7 +100,7 @@ class MeanShift(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        mean = RGB_MEAN if x.shape[-1] == 3 else RGB_MEAN.mean(keepdims=True)
+        mean = RGB_MEAN if x.shape[-1] == 3 else np.full(x.shape[-1], RGB_MEAN.mean())
         kernel = self.param("kernel", lambda _: jnp.eye(len(mean))[None, None])
         bias = self.param("bias", lambda _: jnp.asarray(self.sign * mean))
         return convolve(x, kernel, bias)

@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import inspect
+import json
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -12,73 +14,133 @@ from jax import lax
 from jax.typing import DTypeLike
 
 from drn_jax.errors import UserError
+from drn_jax.imaging import pyramid
 from drn_jax.models import networks
-from drn_jax.models.blocks import Halve
+from drn_jax.models.blocks import Halve, Shrink
 
 # {"primal": P's parameters, "duals": {"0": D₀'s, ...}}. If P has variables that are not trained, as
 # BatchNorm does, they are under "statistics".
 Params = dict[str, Any]
-SCALES = (2, 4, 8)
 _DUAL_WIDTH = 16  # Unless P has a `dual_width`.
 TRIAL_SIDE = 96  # Of the input that networks are initialised and measured on. Usual windows divide it.
 
 
-def _hashable(value: Any) -> Any:
-    return tuple(map(_hashable, value)) if isinstance(value, tuple | list) else value
+def _plain(value: Any) -> Any:
+    """Hashable, and of a built-in type."""
+    return tuple(map(_plain, value)) if isinstance(value, tuple | list) else json.loads(json.dumps(value))
+
+
+def path_name(path: tuple) -> str:
+    """Of a leaf of a tree, as weights files and `optimizer.freeze` spell it: `primal/head/kernel`."""
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def rngs(key: jax.Array) -> dict[str, jax.Array]:
+    return {"params": key, "dropout": jax.random.fold_in(key, 1)}  # Streams of other names use "params".
 
 
 @dataclasses.dataclass(frozen=True)
 class Model:
-    """The first four fields define the networks; the rest only say how they are computed."""
+    """The first five fields define the networks; the rest only say how they are computed."""
 
-    network: str
+    network: networks.Network
     scale: int
     channels: int
     sizes: tuple[tuple[str, Any], ...]  # P's other settings, by name.
+    dual: type | None = None
     dtype: DTypeLike = jnp.float32
     remat: bool = False
     scan: bool = False
+    precision: str = "highest"  # Of float32 products. Unasked, a TPU or GPU would give less.
 
     @classmethod
-    def of(cls, scale: int, network: str = networks.PAPERS, channels: int = 3, **given: Any) -> "Model":
-        """From settings, as `config.model` and weights files hold them."""
-        if scale not in SCALES:
-            raise UserError(f"The duals halve in stages, so the scale must be 2, 4 or 8, not {scale}.")
-        if channels not in (1, 3):
-            raise UserError(f"model.channels must be 1 or 3, not {channels}.")
-        sizes = {k: v for k, v in networks.settings(network).items() if k not in ("scale", "channels")}
-        for name, value in (sizes | given).items():
-            if name not in sizes:
-                raise UserError(f"The network {network} has no setting {name}. It has: {', '.join(sizes)}.")
+    def of(
+        cls,
+        scale: int,
+        network: networks.Network = networks.PAPERS,
+        channels: int = 3,
+        dual: type | None = None,
+        **given: Any,
+    ) -> "Model":
+        """From settings, as `config.model` holds them."""
+        if not isinstance(scale, int) or scale not in pyramid.SCALES:
+            raise UserError(f"model.scale must be a whole number from 2 to 8, not {scale}.")
+        if not isinstance(channels, int) or channels < 1:
+            raise UserError(f"model.channels must be 1 or more, not {channels}.")
+        sizes, name = networks.settings(network), networks.stored_name(network := networks.by_name(network))
+        if (own := networks.fields(network).get("channels", 3)) not in (1, 3, channels, networks.MISSING):
+            raise UserError(
+                f"The network {name} has `channels = {own}`, but that field is the pictures' own, and "
+                f"model.channels is {channels}. Set that, or give the field another name, such as `features`."
+            )
+        for field, value in (sizes | given).items():
+            if field not in sizes:
+                raise UserError(
+                    f"The network {name} has no setting {field}. It has: {', '.join(sizes) or 'none'}."
+                )
             if not networks.is_storable(value):
-                raise UserError(f"Set config.model.{name} to a number, text, or a tuple of those.")
-        model = cls(network, scale, channels, _hashable(list((sizes | given).items())))
-        assert model.primal  # It checks its own sizes.
+                raise UserError(f"Set config.model.{field} to a number, text, or a tuple of those.")
+        if dual is not None and (isinstance(dual, str) or "factor" not in networks.fields(dual)):
+            raise UserError("config.model.dual must be a Flax class with the fields `factor` and `channels`.")
+        model = cls(network, int(scale), int(channels), _plain(list((sizes | given).items())), dual)
+        assert model.primal and model.duals  # They check their own sizes.
         return model
+
+    @classmethod
+    def from_stored(cls, settings: Mapping[str, Any], defined: Mapping[str, Any]) -> "Model":
+        """From `settings` as a file holds them. `defined`, a `config.model`, has any classes that they name.
+
+        A dual that it lacks is replaced by the paper's, since P runs without.
+        """
+        classes = {
+            role: defined.get(role) for role in ("network", "dual") if isinstance(defined.get(role), type)
+        }
+        found = {
+            role: one for role, one in classes.items() if networks.stored_name(one) == settings.get(role)
+        }
+        if "network" not in found and str(name := settings.get("network")).startswith(networks.OUTSIDE):
+            raise UserError(
+                f"Its network, {str(name).removeprefix(networks.OUTSIDE)}, is not in the package, and opens only "
+                "beside the config that defines it. Name that with --config=FILE, or config= in Python."
+            )
+        return cls.of(**{**settings, "dual": None, **found})
 
     @property
     def stages(self) -> int:
-        return self.scale.bit_length() - 1
+        """How many duals there are."""
+        return len(pyramid.factors(self.scale))
 
     @property
     def settings(self) -> dict[str, Any]:
-        """What `of` needs to make this model again."""
+        """What `from_stored` needs to make this model again."""
         return (
-            ({} if self.network == networks.PAPERS else {"network": self.network})
+            ({} if self.network == networks.PAPERS else {"network": networks.stored_name(self.network)})
+            | ({"dual": networks.stored_name(self.dual)} if self.dual else {})
             | ({} if self.channels == 3 else {"channels": self.channels})
             | {"scale": self.scale, **dict(self.sizes)}
         )
 
+    def heeds(self, field: str) -> bool:
+        """Whether P takes `dtype`, `remat` or `scan`."""
+        return field in networks.fields(self.network)
+
     @functools.cached_property
     def primal(self) -> nn.Module:
-        module = networks.primal(self.network)
-        fields = {field.name for field in dataclasses.fields(module)}
         offered = {name: getattr(self, name) for name in ("scale", "channels", "dtype", "remat", "scan")}
-        return module(**dict(self.sizes), **{k: v for k, v in offered.items() if k in fields}, parent=None)
+        return networks.build(self.network, dict(self.sizes) | offered)
 
-    @property
-    def dual(self) -> nn.Module:
-        return Halve(hidden=getattr(self.primal, "dual_width", _DUAL_WIDTH), features=self.channels)
+    @functools.cached_property
+    def duals(self) -> list[nn.Module]:
+        """One for each prime factor of the scale, coarsest first."""
+        width = getattr(self.primal, "dual_width", _DUAL_WIDTH)
+
+        def dual(factor: int) -> nn.Module:
+            if self.dual:
+                return networks.build(self.dual, {"factor": factor, "channels": self.channels})
+            sizes: dict[str, Any] = {"hidden": width, "features": self.channels, "parent": None}
+            return Halve(**sizes) if factor == 2 else Shrink(factor, **sizes)
+
+        return [dual(factor) for factor in pyramid.factors(self.scale)]
 
     def _mode(self, train: bool) -> dict[str, Any]:
         return {"train": train} if "train" in inspect.signature(self.primal.__call__).parameters else {}
@@ -93,13 +155,13 @@ class Model:
 
     def _pyramid(self, output: Any, lr: jax.Array, padded: jax.Array) -> list[jax.Array]:
         images = list(output) if isinstance(output, list | tuple) else [output]
-        factors = [2**i for i in range(self.stages + 1)][-len(images) :]
+        factors = pyramid.sizes(self.scale)[-len(images) :]
         n, height, width, channels = padded.shape
         wanted = [(n, height * f, width * f, channels) for f in factors]
         if (found := [jnp.shape(image) for image in images]) != wanted:
             raise UserError(
-                f"For an input of shape {padded.shape}, {self.network} returns {found}. It must return an "
-                f"image of shape {wanted[-1]}, or a list of images that double in size up to that."
+                f"For an input of shape {padded.shape}, {self} returns {found}. It must return an "
+                f"image of shape {wanted[-1]}, or a list that ends so, at {pyramid.sizes(self.scale)} times the size."
             )
         rows, columns = lr.shape[1] - height, lr.shape[2] - width  # Padding by less than 0 cuts.
         images = [image.astype(jnp.float32) for image in images]
@@ -116,12 +178,12 @@ class Model:
         """P(lr), and the statistics after it. With a `key` for its random numbers, P is in training."""
         statistics, train, padded = statistics or {}, key is not None, self._padded(lr)
         key = jax.random.key(0) if key is None else key
-        with jax.default_matmul_precision("highest"):  # Or float32 would be less on a TPU or GPU.
+        with jax.default_matmul_precision(self.precision):
             output, updated = self.primal.apply(
                 {"params": primal, **statistics},
                 padded,
                 **self._mode(train),
-                rngs={"params": key, "dropout": jax.random.fold_in(key, 1)},  # Other names use "params".
+                rngs=rngs(key),
                 mutable=list(statistics) if train else [],
             )
         return self._pyramid(output, lr, padded), statistics | dict(updated)
@@ -131,25 +193,42 @@ class Model:
         return self.run(primal, lr, statistics)[0]
 
     def shrink(self, duals: Params, level: int, sr: jax.Array) -> jax.Array:
-        """D_level(sr): halves an image of pyramid level `level + 1`."""
-        return self.dual.apply({"params": duals[str(level)]}, sr)  # type: ignore[return-value]
+        """D_level(sr): an image of the pyramid's level `level + 1`, at the size of the level below."""
+        small: Any = self.duals[level].apply({"params": duals[str(level)]}, sr)
+        (n, height, width, channels), factor = sr.shape, pyramid.factors(self.scale)[level]
+        if jnp.shape(small) != (wanted := (n, height // factor, width // factor, channels)):
+            raise UserError(
+                f"With factor={factor}, the dual takes {sr.shape} to {jnp.shape(small)}. It must give {wanted}."
+            )
+        return small
 
     def init(self, key: jax.Array) -> Params:
+        """Partitioning annotations are taken off, since every device holds all the parameters."""
         primal_key, *dual_keys = jax.random.split(key, 1 + self.stages)
         image = self._padded(jnp.zeros((1, TRIAL_SIDE, TRIAL_SIDE, self.channels)))
-        statistics = dict(self.primal.init(primal_key, image, **self._mode(True)))
-        return {
-            "primal": statistics.pop("params", {}),
-            "duals": {str(i): self.dual.init(k, image)["params"] for i, k in enumerate(dual_keys)},
-        } | ({"statistics": statistics} if statistics else {})
+        statistics = dict(nn.meta.unbox(self.primal.init(primal_key, image, **self._mode(True))))
+        duals = {}
+        for i, (dual, size) in enumerate(zip(self.duals, pyramid.sizes(self.scale)[1:], strict=True)):
+            image = jnp.zeros((1, 16 * size, 16 * size, self.channels))
+            variables = dict(nn.meta.unbox(dual.init(dual_keys[i], image)))
+            duals[str(i)] = variables.pop("params", {})
+            if variables:
+                raise UserError(
+                    f"A dual may have only parameters, not {', '.join(variables)}. Use GroupNorm."
+                )
+        params = {"primal": statistics.pop("params", {}), "duals": duals}
+        return params | ({"statistics": statistics} if statistics else {})
 
     @functools.cached_property
     def shapes(self) -> Params:
         return jax.eval_shape(lambda: self.init(jax.random.key(0)))
 
     def __str__(self) -> str:
-        name = "DRN" if self.network == networks.PAPERS else self.network
-        sizes = ", ".join(f"{k}={v}" for k, v in self.settings.items() if k not in ("network", "scale"))
+        settings = {
+            k: str(v).removeprefix(networks.OUTSIDE) for k, v in self.settings.items() if k != "scale"
+        }
+        name = settings.pop("network", "DRN")
+        sizes = ", ".join(f"{k}={v}" for k, v in settings.items())
         return f"{name} ×{self.scale}" + f" ({sizes})" * bool(sizes)
 
 

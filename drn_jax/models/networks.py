@@ -1,33 +1,65 @@
-"""Finds a network by the name of its file in this folder, and reads its settings from its fields."""
+"""What a config may give as a network, and the settings that it has.
+
+It is a Flax class, Linen or NNX, or the name of a file in this folder that defines `Primal`.
+"""
 
 import dataclasses
 import importlib
+import inspect
 import pathlib
+import sys
+from collections.abc import Mapping
 from typing import Any
 
 from flax import linen as nn
 
 from drn_jax.errors import UserError
 
+Network = str | type
 PAPERS = "drn"
-# Fields that the run fills in from `config.compute`, or that are Flax's own. They are not stored.
-NOT_SETTINGS = ("dtype", "remat", "scan", "parent", "name")
+# Fields that are filled in from the pictures and `config.compute`, or that are Flax's own.
+NOT_SETTINGS = ("scale", "channels", "dtype", "remat", "scan", "parent", "name", "rngs")
+MISSING = dataclasses.MISSING
+OUTSIDE = "config:"  # Begins the stored name of a class that only a config can give.
 _FOLDER = pathlib.Path(__file__).parent
 
 
-def primal(name: str) -> type[nn.Module]:
-    """The class `Primal` of `name`.py. Names come from weights files, so nothing else is imported."""
+def _is_nnx(found: object) -> bool:
+    nnx = sys.modules.get("flax.nnx")  # It does not import beside every JAX, and is slow to.
+    return nnx is not None and isinstance(found, type) and issubclass(found, nnx.Module)
+
+
+def _is_flax(found: object) -> bool:
+    return isinstance(found, type) and issubclass(found, nn.Module) or _is_nnx(found)
+
+
+def class_of(network: object) -> type:
+    """Names come from weights files, so nothing outside this folder is imported for one."""
+    if _is_flax(network):
+        return network  # type: ignore[return-value]
+    if not isinstance(network, str):
+        raise UserError(f"There is no network {network!r}. Give a Flax class itself, not an instance of it.")
     files = {path.stem: path for path in sorted(_FOLDER.glob("[!_.]*.py")) if "." not in path.stem}
-    if name in list(files):
-        found = getattr(importlib.import_module(f"{__package__}.{name}"), "Primal", None)
-        if isinstance(found, type) and issubclass(found, nn.Module):
-            return found
-    networks = [stem for stem, path in files.items() if b"\nclass Primal(" in path.read_bytes()]
+    if network in files:
+        found = getattr(importlib.import_module(f"{__package__}.{network}"), "Primal", None)
+        if _is_flax(found):
+            return class_of(found)
+    names = [stem for stem, path in files.items() if b"\nclass Primal(" in path.read_bytes()]
     raise UserError(
-        f"There is no network {name!r}: that takes a file of the name in {_FOLDER}, with a Flax module "
-        f"called Primal. It has {', '.join(networks)}. If yours is in another checkout, install that "
-        "one with `pip install -e .`."
+        f"There is no network {network!r} in {_FOLDER}, which has {', '.join(names)}. For your own, set "
+        "config.model.network to its Flax class."
     )
+
+
+def stored_name(network: Network) -> str:
+    return str(network) if isinstance(network, str) else OUTSIDE + network.__name__
+
+
+def by_name(network: Network) -> Network:
+    """A class of this folder as its name, so that its weights open without a config."""
+    module = getattr(network, "__module__", "")
+    ours = isinstance(network, type) and module.startswith(f"{__package__}.") and network.__name__ == "Primal"
+    return module.rpartition(".")[2] if ours else str(network) if isinstance(network, str) else network
 
 
 def is_storable(value: Any) -> bool:
@@ -36,23 +68,38 @@ def is_storable(value: Any) -> bool:
     return isinstance(value, bool | int | float | str | None)
 
 
-def settings(name: str) -> dict[str, Any]:
-    """A network's settings with their defaults, or `dataclasses.MISSING` where it has none.
-
-    A field whose default is code, such as an activation function, is left as the file has it.
-    """
-    found = {}
-    for field in dataclasses.fields(primal(name)):
-        value = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
-        if field.name not in NOT_SETTINGS and (value is dataclasses.MISSING or is_storable(value)):
-            found[field.name] = (
-                float(value) if field.type in (float, "float") and type(value) is int else value
-            )
-    if "scale" not in found:
-        raise UserError(f"Primal in {_FOLDER / name}.py needs the field `scale: int`.")
-    if found.get("channels", 3) not in (1, 3, dataclasses.MISSING):
-        raise UserError(
-            f"Primal in {_FOLDER / name}.py has `channels = {found['channels']}`, but model.channels is "
-            "the pictures' own: 1 or 3. Give the field another name, such as `features`."
-        )
+def fields(network: Network) -> dict[str, Any]:
+    """What its class is made with, each with its default or MISSING."""
+    found, module = {}, class_of(network)
+    if _is_nnx(module):
+        for name, one in list(inspect.signature(module.__init__).parameters.items())[1:]:  # type: ignore[misc]
+            if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD):
+                found[name] = MISSING if one.default is one.empty else one.default
+        return found
+    for field in dataclasses.fields(module):
+        value = field.default if field.default_factory is MISSING else field.default_factory()
+        found[field.name] = float(value) if field.type in (float, "float") and type(value) is int else value
     return found
+
+
+def settings(network: Network) -> dict[str, Any]:
+    """The fields that a config may set. One whose default is code, such as an activation, is left alone."""
+    return {
+        name: value
+        for name, value in fields(network).items()
+        if name not in NOT_SETTINGS and (value is MISSING or is_storable(value))
+    }
+
+
+def build(network: Network, given: Mapping[str, Any]) -> nn.Module:
+    """A Linen module, from those of the `given` values that the class has a field for."""
+    module, known = class_of(network), fields(network)
+    values = {name: value for name, value in given.items() if name in known}
+    needed = [name for name in known if known[name] is MISSING and name not in (*values, "rngs")]
+    if needed:
+        raise UserError(f"{module.__name__} has no value for its field {needed[0]}. Give it a default.")
+    if _is_nnx(module):
+        from drn_jax.models import from_nnx
+
+        return from_nnx.Bridged(module, tuple(values.items()), "rngs" in known, parent=None)
+    return module(**values, parent=None)

@@ -1,11 +1,11 @@
-"""Starts a network from a trained one of half its scale.
+"""Starts a network from a trained one of another scale: by its own `start_from`, or as a DRN.
 
 DRN ×2s of width w/2 is DRN ×s of width w with one more level around it: all that lies inside has
 the same shapes. So the inside is copied, the new way down is set to feed it what its own head did,
 and the new way up starts as a bilinear doubling of its output.
 """
 
-from typing import Any
+import dataclasses
 
 import jax
 import numpy as np
@@ -20,14 +20,14 @@ from drn_jax.weights.file import Weights
 _ONE = 100.0  # The value of a constant channel, which stands in for biases where layers have none.
 
 
-def larger(model: Model) -> Model:
+def _larger(model: Model, scale: int) -> Model:
     width = model.settings["width"] if (model.network, model.channels) == (networks.PAPERS, 3) else 0
-    if model.scale == 8 or width % 2 or width < 8:
+    if scale != 2 * model.scale or width % 2 or width < 8:
         raise UserError(
-            f"{model} cannot grow. That takes an RGB DRN of scale 2 or 4 and an even width of 8 or more."
+            f"{model} cannot grow to ×{scale}. That takes an RGB DRN of half the scale and an even width of 8 "
+            "or more, or a network with `start_from`."
         )
-    settings: dict[str, Any] = model.settings | {"scale": 2 * model.scale, "width": width // 2}
-    return Model.of(**settings)
+    return Model.of(scale, **dict(model.sizes) | {"width": width // 2})
 
 
 def _feed_the_inside(new: Params, old: Params) -> None:
@@ -55,10 +55,14 @@ def _double_the_output(new: Params, old: Params, last: int) -> None:
     tail["kernel"][:, :, :3] = np.outer(taps, taps)[..., None, None] * np.eye(3)
 
 
-def grow(weights: Weights, seed: int) -> Weights:
-    """Without duals, whose width differs: the run fits new ones."""
-    model, stages = larger(weights.model), weights.model.stages
+def grow(weights: Weights, scale: int, seed: int) -> Weights:
+    """Without duals, whose number or width differs: the run fits new ones."""
     old = jax.tree.map(np.array, weights.params["primal"])
+    if hasattr(weights.model.primal, "start_from"):
+        model = dataclasses.replace(weights.model, scale=scale)
+        primal = model.primal.start_from(old, weights.model.scale)
+        return Weights(model, weights.params | {"primal": primal, "duals": {}})
+    model, stages = _larger(weights.model, scale), weights.model.stages
     new = start.fresh(model, seed, "bicubic")["primal"]
     for name, layer in old.items():
         if name.startswith("down"):

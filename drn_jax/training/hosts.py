@@ -76,8 +76,12 @@ def _detect() -> None:
         raise UserError(f"The other hosts could not be found ({error}). Name them with {_BY_HAND}.") from None
 
 
-def connect(coordinator: str | None, hosts: int | None, host: int | None, cluster: bool) -> None:
-    """Joins the other hosts, if there are any. Call it before anything touches a device."""
+def connect(
+    coordinator: str | None = None, hosts: int | None = None, host: int | None = None, cluster: bool = False
+) -> None:
+    """Joins the other hosts, if there are any and that is not done. Call it before anything touches a device."""
+    if jax.distributed.is_initialized():
+        return
     devices = None
     if coordinator and hosts is None and host is None and "OMPI_COMM_WORLD_SIZE" in os.environ:
         hosts, host, local = (int(os.environ[f"OMPI_COMM_WORLD_{x}"]) for x in ("SIZE", "RANK", "LOCAL_RANK"))
@@ -95,10 +99,14 @@ def connect(coordinator: str | None, hosts: int | None, host: int | None, cluste
         )
     elif cluster or in_cluster(os.environ):
         _detect()
-    elif jax.process_count() > 1 and not jax.distributed.is_initialized():
+    elif jax.process_count() > 1:
         # A TPU pod's runtime finds its other hosts by itself.
         raise UserError("This machine is one host of a pod. Add --cluster, on every host.")
     runtime.compile_alike_on_all_hosts()
+
+
+def count() -> int:
+    return jax.process_count()
 
 
 def is_first() -> bool:
@@ -129,6 +137,15 @@ def _gather(values: np.ndarray) -> np.ndarray:
 def add_up(values: np.ndarray) -> np.ndarray:
     """The sum of every host's `values`."""
     return _gather(values).sum(axis=0)
+
+
+def least(value: np.ndarray) -> np.ndarray:
+    return _gather(value).min(axis=0)
+
+
+def as_first(choice: bool) -> bool:
+    """The first host's choice, where it rests on a clock or on something else of its own."""
+    return bool(_gather(np.array(choice))[0])
 
 
 def from_first(tree: Any) -> Any:

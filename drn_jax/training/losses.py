@@ -2,12 +2,11 @@
 
     mean over the batch of   1[paired] · L_P(P(x), y)  +  λ · L_D(D(P(x)), x)
 
-A term is a function of this file from a `Loop` to a loss for each example, [N]. The setting
-`loss.NAME_weight` adds the function NAME to the sum, and to the logs as `NAME_loss`.
+A term is a function from a `loop` to a loss for each example, [N]: one of this file, or of
+`config.loss.terms`. The setting `loss.NAME_weight` adds it to the sum, and to the logs as `NAME_loss`.
 """
 
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -22,6 +21,14 @@ class Loop(NamedTuple):
     paired: jax.Array  # bool [N]. Where it is False, only t₀ means anything.
     shrink: Callable[[int, jax.Array], jax.Array]  # shrink(i, image) is Dᵢ(image).
     reading: str = "loop"  # Of Eq. 2 for an unpaired example: see `dual`.
+
+    @property
+    def lr(self) -> jax.Array:
+        return self.targets[0]
+
+    @property
+    def hr(self) -> jax.Array:
+        return self.targets[-1]
 
 
 def distance(images: jax.Array, targets: jax.Array) -> jax.Array:
@@ -69,21 +76,3 @@ def _halved(loop: Loop) -> tuple[list[jax.Array], list[jax.Array]]:
 def squared(loop: Loop) -> jax.Array:
     """Not in the paper. L1 leaves out a stroke that is less likely than not; this draws it faintly."""
     return loop.paired * jnp.square(loop.sr[-1] - loop.targets[-1]).mean(axis=(1, 2, 3))
-
-
-def terms() -> dict[str, Callable[[Loop], jax.Array]]:
-    """This file's public functions of one argument, by name."""
-    return {
-        name: function
-        for name, function in globals().items()
-        if inspect.isfunction(function)
-        and name[0] != "_"
-        and len(inspect.signature(function).parameters) == 1
-    }
-
-
-def weighted(loop: Loop, weights: Mapping[str, float]) -> dict[str, jax.Array]:
-    """Each term's mean over the batch as `NAME_loss`, and their weighted sum as `loss`."""
-    means = {name: terms()[name](loop).mean() for name in weights}
-    total = sum(weights[name] * mean for name, mean in means.items())
-    return {"loss": jnp.asarray(total)} | {f"{name}_loss": mean for name, mean in means.items()}

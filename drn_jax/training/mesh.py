@@ -1,11 +1,6 @@
 """Spreads a step over devices: examples along one axis of a mesh, rows of a crop along the other."""
 
-import collections
-import concurrent.futures
-import contextlib
 import functools
-import os
-from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 import jax
@@ -14,16 +9,11 @@ from jax.experimental import mesh_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from drn_jax import runtime
-from drn_jax.data import workers
-from drn_jax.data.batches import Batch, Batches
+from drn_jax.data.batches import Batch
 from drn_jax.errors import UserError
 from drn_jax.training import step
 
 AXES = ("batch", "rows")
-_MOST_WORKERS = 32
-_WORKER_MEMORY = 100 * 2**20  # An interpreter with NumPy and SciPy.
-_FEW_CROPS = 2000  # Are cut sooner than workers start.
 
 
 def shape(devices: int, batch_size: int, lr_rows: int, row_shards: int = 0) -> tuple[int, int]:
@@ -77,58 +67,10 @@ def jit_step(recipe: step.Recipe, mesh: Mesh | AbstractMesh) -> Any:
 
 def replicate(tree: Any, mesh: Mesh) -> Any:
     """Puts host arrays, which must be the same on every host, on every device."""
-    return jax.tree.map(
-        lambda x: jax.make_array_from_callback(np.shape(x), replicated(mesh), lambda _: np.array(x)), tree
-    )
 
+    def spread(x: Any) -> jax.Array:
+        if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):  # As in an optimizer that adds noise.
+            return jax.random.wrap_key_data(spread(jax.random.key_data(x)), impl=jax.random.key_impl(x))
+        return jax.make_array_from_callback(x.shape, replicated(mesh), lambda _: np.array(x))
 
-def _held(size: int, mesh: Mesh) -> list[int]:
-    """The places in a batch of the examples that this host's devices hold."""
-    indices = batch_sharding(mesh, 0).paired.addressable_devices_indices_map((size,)).values()
-    return sorted({place for index in indices for place in range(size)[index[0]]})
-
-
-def load(
-    batches: Batches, mesh: Mesh, at_step: int, cut: Callable[[int, Sequence[int]], Batch] | None = None
-) -> Batch:
-    """One global batch on the devices. This host cuts only its own examples, by `cut` if that is given."""
-    places = _held(batches.size, mesh)
-
-    def assemble(sharding: NamedSharding, local: np.ndarray) -> jax.Array:
-        def part(index: Any) -> np.ndarray:
-            examples = range(batches.size)[index[0]]
-            first = places.index(examples[0])
-            return local[first : first + len(examples), *index[1:]]
-
-        return jax.make_array_from_callback((batches.size, *local.shape[1:]), sharding, part)
-
-    return jax.tree.map(assemble, batch_sharding(mesh, len(batches.sides)), (cut or batches)(at_step, places))
-
-
-def prefetch(make: Callable[[int], Batch], steps: range, threads: int = 1) -> Generator[Batch]:
-    """`make(step)` for each step in order, a few steps ahead, on threads."""
-    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
-        pending: collections.deque = collections.deque()
-        for i in steps:
-            pending.append(pool.submit(make, i))
-            if len(pending) > threads + 2:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-
-
-def feed(batches: Batches, mesh: Mesh, steps: range) -> Generator[Batch]:
-    """The batch of each step in order, on the devices, cut ahead by a worker for each core."""
-    held = len(_held(batches.size, mesh))
-    size = held * batches.example_bytes
-    count = min(
-        workers.cores(),
-        _MOST_WORKERS,
-        runtime.host_memory() // 8 // (_WORKER_MEMORY + 2 * size + sum(lr.nbytes for lr in batches.unpaired)),
-        runtime.device_memory() // 50 * len(mesh.local_devices) // size,  # Each has a batch waiting there.
-    )
-    if count < 2 or held * len(steps) < _FEW_CROPS or os.name != "posix":
-        yield from prefetch(functools.partial(load, batches, mesh), steps)
-        return
-    with contextlib.closing(workers.Workers(batches, count, held)) as cut:
-        yield from prefetch(functools.partial(load, batches, mesh, cut=cut), steps, count)
+    return jax.tree.map(spread, tree)

@@ -2,13 +2,16 @@
 
 import functools
 import math
+import re
 
 import jax
 import optax
 from ml_collections import ConfigDict
 
+from drn_jax.errors import UserError
+from drn_jax.models.model import Params, path_name
+
 _MUON_ADAM_SHARE = 0.25  # Beside Muon, Adam runs at this share of the learning rate.
-_ADAMS_LAYERS = ("squeeze", "excite", "reduce")  # DRN's 1×1 layers, as in the measured recipe.
 
 
 def schedule(settings: ConfigDict) -> optax.Schedule:
@@ -22,14 +25,14 @@ def schedule(settings: ConfigDict) -> optax.Schedule:
     return lambda step: fall(step) * jax.numpy.minimum(1, (step + 1) / warmup)
 
 
-def _matrix(path: tuple, x: jax.Array) -> optax.contrib.MuonDimensionNumbers | None:
+def _matrix(path: tuple, x: jax.Array, adams: str = "") -> optax.contrib.MuonDimensionNumbers | None:
     """The axes that make a kernel between features a matrix for Muon. None leaves it to Adam.
 
     Any axes before them are of a stack of blocks.
     """
-    layer, leaf = ["", *(str(key.key) for key in path)][-2:]
+    layer, leaf = (name := f"/{path_name(path)}").split("/")[-2:]
     last = x.ndim - 1
-    if leaf != "kernel" or x.ndim < 2 or layer in _ADAMS_LAYERS:
+    if leaf != "kernel" or x.ndim < 2 or (adams and re.search(adams, name)):
         return None
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
@@ -48,6 +51,13 @@ def _matrix(path: tuple, x: jax.Array) -> optax.contrib.MuonDimensionNumbers | N
 def create(settings: ConfigDict) -> optax.GradientTransformation:
     """From `config.optimizer`."""
     rate = schedule(settings)
+    if callable(settings.name):
+        made = settings.name(rate)
+        if not isinstance(made, optax.GradientTransformation):
+            raise UserError(f"config.optimizer.name must return an Optax optimizer, not {made!r}.")
+        return made
+    if settings.name == "adamw":
+        return optax.adamw(rate, 0.9, settings.b2, 1e-8, weight_decay=settings.weight_decay)
     if settings.name == "adam":
         return optax.chain(optax.scale_by_adam(0.9, settings.b2, 1e-8), optax.scale_by_learning_rate(rate))
     return optax.contrib.muon(
@@ -55,7 +65,24 @@ def create(settings: ConfigDict) -> optax.GradientTransformation:
         beta=0.9,
         weight_decay=settings.weight_decay,
         consistent_rms=0.2,
-        muon_weight_dimension_numbers=functools.partial(jax.tree.map_with_path, _matrix),
+        muon_weight_dimension_numbers=functools.partial(
+            jax.tree.map_with_path, functools.partial(_matrix, adams=settings.adam_layers)
+        ),
         adam_learning_rate=lambda step: _MUON_ADAM_SHARE * rate(step),
         adam_b2=settings.b2,
     )
+
+
+def frozen(params: Params, pattern: str) -> Params:
+    """For each parameter, whether `pattern` is found in its path, with or without the `primal/` before it."""
+
+    def matches(name: str) -> bool:
+        return bool(pattern) and any(re.search(pattern, x) for x in (name, name.removeprefix("primal/")))
+
+    names = [path_name(path) for path, _ in jax.tree.leaves_with_path(params)]
+    if pattern and len(set(map(matches, names))) == 1:
+        raise UserError(
+            f"optimizer.freeze={pattern!r} matches {'every' if matches(names[0]) else 'no'} parameter. They "
+            f"have paths such as {names[-1]} and {names[0]}; --dry_run lists them."
+        )
+    return jax.tree.map_with_path(lambda path, _: matches(path_name(path)), params)

@@ -1,6 +1,7 @@
-"""Sets a run up: checks the settings, finds and caches the pictures, and hands over to the loop."""
+"""`drn_jax.train`: resolves the config, compiles the step, finds the pictures, and takes the steps."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import Iterator, Sequence
 
@@ -8,69 +9,65 @@ import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
-from drn_jax.data import mix, selection
-from drn_jax.errors import UserError
+from drn_jax import storage
+from drn_jax.data import mix, selection, sources
 from drn_jax.imaging import degradations, figures
 from drn_jax.imaging.io import files
+from drn_jax.inference.predictor import Predictor
 from drn_jax.models.model import Params
-from drn_jax.training import hosts, loop, plan, settings, start
+from drn_jax.training import experiment, hosts, plan, start
+from drn_jax.training.experiment import Experiment, Start
+from drn_jax.training.run import OnLog, Run, advance
 from drn_jax.training.validation import Validation
-from drn_jax.training.workdir import old_pictures
-from drn_jax.training.workdir import record as workdir
-from drn_jax.weights.file import Weights
+from drn_jax.training.workdir import migration, record
+from drn_jax.weights.lookup import WORKDIR_FILE
 
 _log = logging.getLogger(__name__)
 
 
-def settle(config: ConfigDict, earlier: dict | None = None) -> ConfigDict:
-    """A checked copy, with the schedule's length filled in: it stays what it was when the run began."""
-    config = settings.checked(config)
-    if not config.optimizer.schedule_steps:
-        config.optimizer.schedule_steps = earlier["optimizer"]["schedule_steps"] if earlier else config.steps
-    if earlier and "drawn_share" not in earlier["adapt"]:  # Version 0.2 began it, without drawn pages.
-        config.adapt.drawn_share = 0.0
-    return config
+def join_hosts(workdir: epath.PathLike) -> None:
+    """Finds any other hosts, and checks that they share the workdir."""
+    hosts.connect()
+    record.check_shared(epath.Path(workdir).expanduser())
+
+
+def _fetches(data: ConfigDict) -> bool:
+    names = [name for some in (data.train, data.eval) for name in sources.split(some)]
+    return any(name.startswith("tfds:") or storage.is_remote(name) for name in names)
 
 
 @contextlib.contextmanager
 def prepare(
-    config: ConfigDict,
-    path: epath.PathLike,
-    weights: Weights | None = None,
-    degrade: degradations.Degrade | None = None,
-    unpaired: Sequence[np.ndarray] = (),
-) -> Iterator[loop.Job]:
-    """Yields the job, with its workdir locked. `degrade` and `unpaired` are for adaptation."""
-    path = epath.Path(path).expanduser()
-    earlier = workdir.earlier_run(path)
-    config = settle(config, earlier)
-    earlier = earlier and earlier | old_pictures.migrated(earlier, config, unpaired)
-    weights = weights and settings.adopt(config, weights)
-    if earlier:
-        workdir.check_config(path, earlier, config)
-    elif config.model.init == "grow" and weights is None:
-        raise UserError("This config grows a network of half its scale: name one with --weights.")
+    resolved: Experiment, degrade: degradations.Degrade | None = None, unpaired: Sequence[np.ndarray] = ()
+) -> Iterator[Run]:
+    """Yields the run, with its workdir locked. `degrade` and `unpaired` are for adaptation."""
+    config, path, earlier, weights = resolved.config, resolved.path, resolved.earlier, resolved.weights
     if config.steps > config.optimizer.schedule_steps:
         _log.warning(
             "The schedule ends at step %d, and the learning rate stays at %g after it. "
             "--config.optimizer.schedule_steps=%d stretches it.",
             *(config.optimizer.schedule_steps, config.optimizer.final_learning_rate, config.steps),
         )
-    degrade = mix.degradation(config.data.degradation, degrade)
-    fitted = plan.make(config)
-    _log.info(plan.describe(fitted, config))
+    degrade, options = mix.degradation(config.data.degradation, degrade), plan.options(config, resolved.model)
+    _log.info(plan.describe_work(options[0], config.steps))
+    fit = functools.cache(functools.partial(plan.fitting, options))
 
     with contextlib.ExitStack() as stack:
         with hosts.stopping_at_once():
+            if _fetches(config.data):  # Otherwise a mistyped folder need not wait for the compiler.
+                fit()
             with hosts.first_before_others("sources"):
+                earlier = earlier and migration.with_pictures(earlier, config, unpaired)
                 chosen = selection.choose(config, earlier and earlier["pictures"], adapting=bool(unpaired))
-            stack.enter_context(workdir.locked(path))
+            stack.enter_context(record.locked(path))
+            _log.info(plan.describe_memory(fitted := fit()))
             decoded = selection.decode(chosen, config, unpaired)
-            inputs = decoded.inputs | ({"starting weights": weights.digest()} if weights else {})
             if earlier:
-                workdir.check_inputs(path, earlier, inputs)
+                record.check_inputs(path, earlier, decoded.inputs)
         if hosts.is_first():
-            workdir.write_record(path, earlier, config, inputs, decoded.kept)
+            record.write(
+                path, earlier, config, inputs=decoded.inputs, pictures=decoded.kept, start=resolved.start
+            )
         batches, model = mix.batches(config, decoded.training, degrade, unpaired), fitted.recipe.model
 
         def first_params() -> Params:
@@ -82,21 +79,38 @@ def prepare(
         validation = (
             Validation(decoded.validation, degrade, dict(config.metrics)) if decoded.validation else None
         )
-        yield loop.Job(config, path, fitted, batches, validation, first_params)
+        notes = {"seed": config.seed, "experiment": record.identity(config, decoded.inputs, resolved.start)}
+        yield Run(config, path, fitted, batches, validation, first_params, notes)
 
 
-def train(config: ConfigDict, path: epath.PathLike, weights: Weights | None = None) -> Weights:
-    """Trains or resumes in the workdir `path`, from `weights` if given, and reports the result."""
-    with prepare(config, path, weights) as job:
-        trained = loop.run(job)
-        if job.validation:
-            ours, bicubic = (job.validation.score(trained)["psnr"], job.validation.score(None)["psnr"])
+def train(
+    config: ConfigDict | epath.PathLike,
+    workdir: epath.PathLike,
+    weights: Start | None = None,
+    on_log: OnLog | None = None,
+    *,
+    dual_weights: epath.PathLike | None = None,
+) -> Predictor:
+    """Trains, or resumes the run in `workdir`, and returns the model.
+
+    Args:
+      config: from `drn_jax.load_config`, or what that takes. It is not changed.
+      workdir: a folder, which may be in a bucket.
+      weights: to start from: a model, or what `drn_jax.load` takes.
+      on_log: `on_log(step, values)` is called with each line of the log, on the first host.
+      dual_weights: the duals that go with an official `.pt`.
+    """
+    join_hosts(workdir)
+    with prepare(experiment.resolve(config, workdir, weights, dual_weights)) as run:
+        trained = advance(run, on_log)
+        if run.validation:
+            ours, bicubic = (run.validation.score(one)["psnr"] for one in (trained, None))
             if hosts.is_first():
-                picture = job.path / "comparison.png"
-                files.write(picture, figures.row(job.validation.example(trained)))
+                picture = run.path / "comparison.png"
+                files.write(picture, figures.row(run.validation.example(trained)))
                 print(
-                    f"On {job.validation.count} validation picture(s): {ours:.2f} dB, a gain of "
+                    f"On {run.validation.count} validation picture(s): {ours:.2f} dB, a gain of "
                     f"{ours - bicubic:+.2f} dB over bicubic's {bicubic:.2f}. See {picture}"
                 )
-        _log.info("The weights are in %s.", job.path / loop.WORKDIR_FILE)
-        return trained
+        _log.info("The weights are in %s.", run.path / WORKDIR_FILE)
+        return Predictor(trained, metrics=dict(run.config.metrics))

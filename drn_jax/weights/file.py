@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import logging
 from typing import Any
 
 import jax
@@ -10,14 +11,17 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 from etils import epath
-from flax import traverse_util
 from ml_collections import ConfigDict
 
 from drn_jax import storage
 from drn_jax.errors import UserError
-from drn_jax.models.model import Model, Params
+from drn_jax.models.model import Model, Params, count, path_name
 
 FORMAT_VERSION = 1
+
+
+def _by_name(params: Params) -> dict[str, Any]:
+    return {path_name(path): leaf for path, leaf in jax.tree.leaves_with_path(params)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +31,7 @@ class Weights:
     notes: dict[str, Any] = dataclasses.field(default_factory=dict)  # Such as the step.
 
     def tensors(self) -> dict[str, np.ndarray]:
-        return traverse_util.flatten_dict(jax.device_get(self.params), sep="/")
+        return _by_name(jax.device_get(self.params))
 
     def digest(self) -> str:
         tensors = sorted(self.tensors().items())
@@ -59,26 +63,50 @@ def save(path: epath.PathLike, weights: Weights, dtype: type = np.float32) -> No
     storage.write(path, safetensors.numpy.save(tensors, {"drn_jax": json.dumps(header)}))
 
 
-def load(path: epath.PathLike, config: ConfigDict | None = None) -> Weights:
+def _contents(path: epath.PathLike) -> tuple[dict[str, np.ndarray], dict[str, Any], dict[str, Any]]:
+    """The tensors, the model's settings and the notes."""
     data = epath.Path(path).read_bytes()
     try:
         tensors = safetensors.numpy.load(data)
         # The library reads metadata only from local files. It is in the JSON after the length.
         metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
         header = json.loads(metadata["drn_jax"])
-    except (safetensors.SafetensorError, KeyError) as error:
-        raise UserError(
-            f"{path} is damaged or is not a drn-jax weights file ({error}). Name one that "
-            "`drn-jax train`, `adapt` or `convert` wrote."
-        ) from None
-    if header["format_version"] > FORMAT_VERSION:
-        raise UserError(f"{path} has format {header['format_version']}. Upgrade drn-jax to read it.")
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError):
+        header = None
+    match header:
+        case {"format_version": int(version)} if version > FORMAT_VERSION:
+            raise UserError(f"{path} has format {version}. Upgrade drn-jax to read it.")
+        case {"format_version": int(), "model": {"scale": int()} as settings, "notes": dict(notes)}:
+            return tensors, settings, notes
+    raise UserError(
+        f"{path} is damaged or is not a drn-jax weights file. Name one that `drn-jax train`, `adapt` or "
+        "`convert` wrote."
+    )
+
+
+def load(path: epath.PathLike, config: ConfigDict | None = None) -> Weights:
+    """A file never causes an import: a network from outside the package must be the `config`'s."""
+    tensors, settings, notes = _contents(path)
     try:
-        model = Model.of(**header["model"])
-    except UserError as error:
-        raise UserError(f"{path} cannot be opened. {error}") from None
-    has_duals = any(name.startswith("duals/") for name in tensors)
-    wanted = traverse_util.flatten_dict(model.shapes | ({} if has_duals else {"duals": {}}), sep="/")
-    check_names(tensors, wanted, path, model)
-    tensors = {name: array.astype(wanted[name].dtype) for name, array in tensors.items()}
-    return Weights(model, {"duals": {}} | traverse_util.unflatten_dict(tensors, sep="/"), header["notes"])
+        model = Model.from_stored(settings, config.model if config else {})
+        shapes = model.shapes
+    except (
+        ValueError,
+        TypeError,
+        ArithmeticError,
+    ) as error:  # The network's own, for sizes that it cannot have.
+        cause = (
+            error if isinstance(error, UserError) else f"Its settings, {settings}, make no network ({error})."
+        )
+        raise UserError(f"{path} cannot be opened. {cause}") from None
+    if settings.get("dual") and not model.dual:
+        logging.getLogger(__name__).warning(
+            "%s is opened without its duals, which only their config defines. Enlarging does not need them.",
+            path,
+        )
+        tensors = {name: array for name, array in tensors.items() if not name.startswith("duals/")}
+    if count(shapes["duals"]) and not any(name.startswith("duals/") for name in tensors):
+        shapes = shapes | {"duals": {}}
+    check_names(tensors, _by_name(shapes), path, model)
+    params = jax.tree.map_with_path(lambda place, like: tensors[path_name(place)].astype(like.dtype), shapes)
+    return Weights(model, params, notes)

@@ -13,7 +13,7 @@ from drn_jax.adaptation import estimate, family, footage
 from drn_jax.errors import UserError
 from drn_jax.imaging import resize
 from drn_jax.imaging.io import files
-from drn_jax.training import train
+from drn_jax.training import experiment, train
 from drn_jax.weights import file, lookup
 
 SMALL = FIXTURES / "vectors/x2_b2_f8/weights.safetensors"
@@ -76,16 +76,14 @@ def test_the_estimator_finds_halos():
     assert np.mean([draw.kernel.sharpening > 0 for draw in draws]) > 0.7
 
 
-def test_drawn_pages_come_beside_the_photos_but_not_in_a_run_of_version_0_2(tmp_path):
+def test_drawn_pages_come_beside_the_photos(tmp_path):
     files.write(tmp_path / "in/flat.png", np.full((64, 64, 3), 77, np.uint8))
-    settings = {"data.train": tmp_path / "in", "data.degradation": "bicubic", "crop": 64}
-    config = config_files.load("configs/adapt.py", flags(settings))
-    with train.prepare(config, tmp_path / "run", unpaired=[photo(16, 16)]) as job:
+    settings = {"data.train": tmp_path / "in", "data.degradation": "bicubic", "crop": 64, "model.blocks": 1}
+    config = config_files.load_config("configs/adapt.py", flags(settings))
+    with train.prepare(experiment.resolve(config, tmp_path / "run"), unpaired=[photo(16, 16)]) as job:
         hr = np.stack([job.batches(step).pyramid[-1] for step in range(6)])
         assert (job.batches(3, [7, 2]).pyramid[-1] == hr[3, [7, 2]]).all()
     assert (hr[:, 2:6] == 77).all() and np.median(hr[:, 6:].std(axis=(2, 3, 4))) > 30
-    earlier = {"optimizer": {"schedule_steps": 800}, "adapt": {"unpaired_share": 0.3, "pictures": 200}}
-    assert train.settle(config, earlier).adapt.drawn_share == 0
 
 
 def test_video_is_sampled_evenly_without_bars_or_blank_frames(tmp_path):

@@ -14,7 +14,7 @@ from drn_jax.data import cache, pairs, sources, workers
 from drn_jax.data.batches import Batches
 from drn_jax.errors import UserError
 from drn_jax.imaging import degradations
-from drn_jax.training import mesh
+from drn_jax.training import feeding, mesh
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="workers need POSIX")
 
@@ -40,7 +40,7 @@ def test_the_feed_is_the_same_with_a_worker_for_each_core(pyramids, monkeypatch,
     wanted = [batches(step) for step in range(5, 25)]
     if count:
         monkeypatch.setattr(Batches, "_cut_paired", None)  # This process can cut nothing.
-    with contextlib.closing(mesh.feed(batches, mesh.create((1, 1)), range(5, 10**6))) as feed:
+    with contextlib.closing(feeding.feed(batches, mesh.create((1, 1)), range(5, 10**6))) as feed:
         fed = [next(feed) for _ in wanted]
         assert len(_workers()) == count
         assert not any("jaxlib" in part.path for worker in _workers() for part in worker.memory_maps())

@@ -18,9 +18,9 @@ from drn_jax.errors import UserError
 from drn_jax.inference import forward, windows
 from drn_jax.inference.predictor import Predictor
 from drn_jax.kernels import convolution
-from drn_jax.models import blocks, cost, drn, networks
+from drn_jax.models import blocks, cost, drn
 from drn_jax.models.model import Model
-from drn_jax.training import losses, optimizers, settings, start
+from drn_jax.training import experiment, losses, optimizers, start
 from drn_jax.weights import file, lookup
 
 
@@ -43,7 +43,7 @@ def test_a_weights_file_names_only_a_network_of_the_folder(tmp_path, name):
     header = {"format_version": 1, "model": {"network": name, "scale": 2}, "notes": {}}
     safetensors.numpy.save_file({}, tmp_path / "w.safetensors", {"drn_jax": json.dumps(header)})
     modules = set(sys.modules)
-    with pytest.raises(UserError, match="There is no network .* attention, drn"):
+    with pytest.raises(UserError, match="There is no network"):
         lookup.load(tmp_path / "w.safetensors")
     assert set(sys.modules) == modules
 
@@ -54,32 +54,33 @@ def test_a_weights_file_names_only_a_network_of_the_folder(tmp_path, name):
         (["model.network=attention", "model.blocks=3"], "no setting --config.model.blocks"),
         (["model.heads=3", "model.network=attention"], "must divide"),
         (["model.network=attention", "model.depth=deep"], "a whole number"),
-        (["loss.edges_weight=1"], "no setting"),
+        (["loss.edges_weight=1"], "names no term"),
         (["loss.squared_weight=-1"], "0 or more"),
-        (["model.channels=2"], "1 or 3"),
+        (["model.channels=0"], "1 or more"),
     ],
 )
 def test_wrong_settings_are_named(overrides, message):
     with pytest.raises(UserError, match=message):
-        settings.checked(config_files.load("configs/demo.py", [f"--config.{one}" for one in overrides]))
+        experiment.resolve(
+            config_files.load_config("configs/demo.py", [f"--config.{one}" for one in overrides]), "nowhere"
+        )
 
 
 def test_a_mistyped_field_or_term_in_a_config_file_is_named():
     for group, name, message in (("model", "widht", "no setting widht"), ("loss", "edge_weight", "no term")):
-        config = config_files.load("configs/demo.py").unlock()
+        config = config_files.load_config("configs/demo.py").unlock()
         config[group][name] = 1
         with pytest.raises(UserError, match=message):
-            settings.checked(config)
+            experiment.resolve(config, "nowhere")
 
 
-def test_a_field_that_would_be_taken_for_the_pictures_channels_is_refused(monkeypatch):
+def test_a_field_that_would_be_taken_for_the_pictures_channels_is_refused():
     class Wide(nn.Module):
         scale: int
         channels: int = 64
 
-    monkeypatch.setattr(networks, "primal", lambda name: Wide)
     with pytest.raises(UserError, match="another name"):
-        Model.of(2, "wide")
+        Model.of(2, Wide)
 
 
 def test_attention_is_counted_by_its_products(attention):

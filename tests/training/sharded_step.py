@@ -45,12 +45,12 @@ for shape in ((8, 1), (2, 4)):
 
 with pytest.raises(UserError, match="multiple of 8"):
     config.batch_size = 12
-    plan.make(config)
+    plan.options(config, recipe.model)
 
 large = step.Recipe.from_config(
     config, dataclasses.replace(Model.of(4, blocks=40, width=20), dtype=jnp.bfloat16)
 )
 pod = AbstractMesh(mesh.shape(256, 32, 96), mesh.AXES, axis_types=(AxisType.Auto,) * 2)
-traced = mesh.jit_step(large, pod).trace(*plan.abstract_inputs(large, 32, 384))
+traced = mesh.jit_step(large, pod).trace(plan.Plan(large, pod, 32).state_shapes, large.batch_shapes(32))
 text = traced.lower(lowering_platforms=("tpu",)).as_text()
 assert "num_partitions = 256" in text and "bf16" in text and "drn_forward" not in text

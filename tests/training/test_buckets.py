@@ -9,7 +9,7 @@ from helpers import ROOT, TINY, flags, photo, train_command
 
 from benchmarks import rehearsal
 from drn_jax.imaging.io import files
-from drn_jax.training import loop
+from drn_jax.training import run
 from drn_jax.training.workdir import checkpoints, logs
 from drn_jax.weights import lookup
 
@@ -37,11 +37,11 @@ def bucket(monkeypatch, tmp_path):
             super().__init__(epath.Path(tmp_path / "checkpoints"))
             self._remote = folder
 
-        def save(self, step, state):
-            super().save(step, state)
+        def _save(self, step, arrays):
+            super()._save(step, arrays)
             (self._remote / str(step) / "stand-in").write_text("")
 
-    monkeypatch.setattr(loop, "Checkpoints", Local)
+    monkeypatch.setattr(run, "Checkpoints", Local)
     monkeypatch.chdir(tmp_path)
     return epath.Path("gs://bucket")
 
@@ -54,6 +54,7 @@ def test_pictures_and_a_workdir_in_a_bucket(cli, bucket, photos, tmp_path):
     assert [line["step"] for line in logs.read_metrics(bucket / "run")] == [1, 2, 3, 4]
     assert lookup.load("gs://bucket/run").notes["step"] == 4
     assert sum(path.name.startswith("events.") for path in (bucket / "run").iterdir()) == 2
+    assert len((bucket / "run/metrics.jsonl").read_text().splitlines()) == 4
     assert [path.name for path in tmp_path.iterdir()] == ["checkpoints"]
 
 

@@ -16,7 +16,6 @@ from helpers import photo, train_command
 from drn_jax import main
 from drn_jax.imaging.io import files
 from drn_jax.kernels import winograd
-from drn_jax.training import mesh
 from drn_jax.training.workdir import logs, revision
 from drn_jax.weights import file, lookup
 
@@ -168,8 +167,7 @@ def test_a_resume_sees_one_changed_pixel(cli, run, photos, tmp_path):
     assert "training pictures" in cli(*train_command(run, tmp_path / "changed", steps=5), status=1).err
 
 
-def test_every_bad_picture_is_named_at_once(cli, photos, tmp_path, monkeypatch):
-    monkeypatch.delattr(mesh, "jit_step")
+def test_every_bad_picture_is_named_at_once(cli, photos, tmp_path):
     folder = shutil.copytree(photos, tmp_path / "train")
     (folder / "junk.jpg").write_text("junk")
     (folder / "cut.png").write_bytes((folder / "0.png").read_bytes()[:2000])

@@ -18,7 +18,7 @@ from drn_jax.weights import lookup
 
 def _chosen(folder, earlier=None, adapting=False, **data):
     settings = TINY | {"data.train": folder, "data.eval": "auto"} | {f"data.{k}": v for k, v in data.items()}
-    chosen = selection.choose(config_files.load("configs/x4.py", flags(settings)), earlier, adapting)
+    chosen = selection.choose(config_files.load_config("configs/x4.py", flags(settings)), earlier, adapting)
     return [entry.name for entry in chosen.training], [entry.name for entry in chosen.validation]
 
 

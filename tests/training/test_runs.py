@@ -14,9 +14,8 @@ from helpers import FIXTURES, TINY, flags, photo, train_command
 from drn_jax import config_files
 from drn_jax.errors import UserError
 from drn_jax.imaging.io import files
-from drn_jax.training import mesh
-from drn_jax.training.workdir import logs
-from drn_jax.training.workdir import record as workdir
+from drn_jax.training import feeding, mesh
+from drn_jax.training.workdir import logs, record
 from drn_jax.weights import lookup
 
 
@@ -67,10 +66,10 @@ def test_a_changed_run_is_named_and_more_steps_keep_the_schedule(cli, photos, tm
         "loss.dual_weight: was 0.1, now 1.0"
         in cli(*train_command(run, photos, loss__dual_weight=1), status=1).err
     )
-    record = json.loads((run / "config.json").read_text())
+    earlier = json.loads((run / "config.json").read_text())
     with pytest.raises(UserError, match="squared_weight: was 2, now None"):
-        with_a_term = record | {"loss": record["loss"] | {"squared_weight": 2}}
-        workdir.check_config(run, with_a_term, config_files.load("configs/x4.py", flags(TINY)))
+        with_a_term = earlier | {"loss": earlier["loss"] | {"squared_weight": 2}}
+        record.check_config(run, with_a_term, config_files.load_config("configs/x4.py", flags(TINY)))
     shutil.copytree(photos, moved := tmp_path / "moved")
     cli(*train_command(run, moved, steps=3, optimizer__schedule_steps=0))
     assert json.loads((run / "config.json").read_text())["optimizer"]["schedule_steps"] == 20
@@ -78,12 +77,15 @@ def test_a_changed_run_is_named_and_more_steps_keep_the_schedule(cli, photos, tm
     assert "training pictures" in cli(*train_command(run, moved, steps=4), status=1).err
 
 
-def test_a_run_from_shipped_weights_resumes_after_a_release_replaces_them(tmp_path):
-    earlier = {"inputs": {"starting weights": "2b00d95d4356ce39"}}  # x4-real in 0.1.0.
-    for inputs in ({}, earlier["inputs"], {"starting weights": lookup.load("x4-real").digest()}):
-        workdir.check_inputs(tmp_path, earlier, inputs)
-    with pytest.raises(UserError, match="starting weights"):
-        workdir.check_inputs(tmp_path, earlier, {"starting weights": lookup.load("x4").digest()})
+def test_a_run_from_shipped_weights_resumes_after_a_release_replaces_them(cli, photos, tmp_path):
+    shutil.unpack_archive(FIXTURES / "format_1/adam.zip", run := tmp_path / "run")
+    old = json.loads((run / "config.json").read_text())
+    old["inputs"]["starting weights"] = "2b00d95d4356ce39"  # x4-real in 0.1.0.
+    (run / "config.json").write_text(json.dumps(old))
+    assert "starting weights" in cli(*train_command(run, photos, steps=3), "--weights=x4", status=1).err
+    for steps, words in ((3, ["--weights=x4-real"]), (4, []), (5, ["--weights=x4-real"])):
+        cli(*train_command(run, photos, steps=steps), *words)
+    assert lookup.load(run).notes["step"] == 5 and lookup.load(run).model.settings["blocks"] == 1
 
 
 def test_one_run_at_a_time(cli, photos, tmp_path):
@@ -92,7 +94,7 @@ def test_one_run_at_a_time(cli, photos, tmp_path):
 
 
 def _poison(monkeypatch, steps, value):
-    load = mesh.load
+    load = feeding.load
 
     def poisoned(batches, devices, step):
         batch = load(batches, devices, step)
@@ -100,7 +102,7 @@ def _poison(monkeypatch, steps, value):
             pyramid=tuple(x * np.float32(value if step in steps else 1) for x in batch.pyramid)
         )
 
-    monkeypatch.setattr(mesh, "load", poisoned)
+    monkeypatch.setattr(feeding, "load", poisoned)
 
 
 @pytest.mark.parametrize("value", [np.nan, 1e4])
@@ -157,6 +159,7 @@ def test_small_pictures_are_named(cli, photos, tmp_path):
         ("--config.data.train=nowhere", "nowhere is not a folder"),
         ("--config.data.train=configs", "holds no pictures"),
         ("--config.model.scale=3", "2, 4 or 8"),
+        ("--config.model.scale=9", "from 2 to 8"),
         ("--config.batchsize=4", "Did you mean --config.batch_size"),
         ("--config.steps=many", "whole number"),
         ("--config.crop=400", "lower --config.crop"),

@@ -10,7 +10,8 @@ from drn_jax import config as config_lib
 from drn_jax.data.batches import Batch
 from drn_jax.imaging import resize, scores
 from drn_jax.inference.predictor import Predictor
-from drn_jax.training import growth, losses, optimizers, plan, step, train
+from drn_jax.training import growth, losses, optimizers, step
+from drn_jax.training import terms as terms_lib
 from drn_jax.weights import file, lookup
 
 
@@ -87,7 +88,10 @@ def test_the_unpaired_dual_term(setup):
             "stages": first + abs(d(1, s[2]) - s[1]).mean(),
         }
         loop = losses.Loop([level * 1.0 for level in batch.pyramid], s, np.zeros(4, bool), d)
-        return {name: losses.weighted(loop._replace(reading=name), recipe.terms) for name in wanted}, wanted
+        return {
+            name: terms_lib.weighted(loop._replace(reading=name), recipe.terms, recipe.weights)
+            for name in wanted
+        }, wanted
 
     ours, wanted = jax.device_get(both(params))
     for name, dual in wanted.items():
@@ -103,19 +107,10 @@ def test_the_papers_schedule():
     np.testing.assert_allclose(rates, [1e-4, (1e-4 + 1e-7) / 2, 1e-7, 1e-7], rtol=1e-4)
 
 
-def test_a_small_card_accumulates_and_then_recomputes():
-    plans = [plan.make(train.settle(config_lib.defaults()), 1, gib * 2**30) for gib in (512, 16, 1)]
-    assert [(p.recipe.accumulate > 1, p.recipe.model.remat) for p in plans] == [
-        (False, False),
-        (True, False),
-        (True, True),
-    ]
-
-
 def test_a_grown_network_starts_as_the_old_one_doubled():
     small, hr = lookup.load("x4"), photo(256, 256, top=0, left=100)
     lr = resize.shrink(hr, 8)
-    grown = Predictor(growth.grow(small, 0)).upscale(lr)
+    grown = Predictor(growth.grow(small, 8, 0)).upscale(lr)
     doubled = resize.enlarge(Predictor(small).upscale(lr), 2)
     assert scores.psnr(grown, doubled, 8) > 38
     assert difference(grown, doubled) < difference(grown, resize.enlarge(lr, 8))

@@ -1,22 +1,21 @@
 """Orbax checkpoints of the whole state. They restore on any number of hosts and devices."""
 
-import contextlib
 import errno
+import functools
 import hashlib
 import json
 import logging
 import os
 import re
-import sys
 import traceback
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
-from jax.sharding import Sharding
 
 from drn_jax import storage
 from drn_jax.errors import UserError
@@ -33,26 +32,24 @@ def _by_name(state: State) -> dict:
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
 
 
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _bare(state: State) -> State:
+    """Random keys as the numbers in them."""
+    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, state)
+
+
 def _digest(arrays: dict) -> str:
     """Orbax reads an array with a few changed bytes as if it were sound."""
     return hashlib.sha256(b"".join(np.asarray(arrays[name]).tobytes() for name in sorted(arrays))).hexdigest()
 
 
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """Orbax and its abandoned tasks log tracebacks of what it then raises, which gets a message of ours."""
-    logs = [logging.getLogger(name) for name in ("absl", "asyncio")]
-    for log in logs:
-        log.addFilter(_is_minor)
-    hook, sys.unraisablehook = sys.unraisablehook, lambda _: None
-    yield
-    sys.unraisablehook = hook  # Not after an error, since those tasks speak when they are collected.
-    for log in logs:
-        log.removeFilter(_is_minor)
-
-
-def _is_minor(record: logging.LogRecord) -> bool:
-    return record.levelno < logging.ERROR and not record.exc_info
+def _alone() -> ocp.options.MultiprocessingOptions:
+    """Every device holds the whole state, so a host needs no other to save or read it."""
+    host = jax.process_index()
+    return ocp.options.MultiprocessingOptions(host, {host}, f"host{host}")
 
 
 class _Manager(ocp.CheckpointManager):
@@ -66,25 +63,29 @@ class Checkpoints:
 
     def __init__(self, folder: epath.Path) -> None:
         self.folder = folder if storage.is_remote(folder) else folder.resolve()
-        self.latest = 0  # The step that was last restored or saved.
+        self.latest = 0  # The step that was restored.
         self._manager: _Manager | None = None  # It cannot open a folder with damage in it.
 
-    def save(self, step: int, state: State) -> None:
-        arrays = _by_name(state)
-        options = ocp.CheckpointManagerOptions(max_to_keep=2, enable_async_checkpointing=False)
+    def saver(self, step: int, state: State) -> Callable[[], None]:
+        """Copies the state to this host, and returns what writes it: that touches no device."""
+        arrays = jax.device_get(_by_name(_bare(state)))
+        return functools.partial(self._save, step, {name: np.array(array) for name, array in arrays.items()})
+
+    def _save(self, step: int, arrays: dict) -> None:
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=2, enable_async_checkpointing=False, create=False, multiprocessing_options=_alone()
+        )
+        handler = ocp.StandardCheckpointHandler(multiprocessing_options=_alone())
         try:
-            with _quietly():
-                self._manager = self._manager or _Manager(self.folder, options=options)
-                notes = {"sha256": _digest(arrays)}
-                self._manager.save(
-                    step, args=ocp.args.StandardSave(arrays), force=True, custom_metadata=notes
-                )
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._manager = self._manager or _Manager(self.folder, options=options, item_handlers=handler)
+            notes = {"sha256": _digest(arrays)}
+            self._manager.save(step, args=ocp.args.StandardSave(arrays), force=True, custom_metadata=notes)
         except Exception as error:  # TensorStore gives the system's errors as text, and Orbax wraps them.
             story = "".join(traceback.format_exception(error))
             if number := next((number for number in _NO_ROOM if os.strerror(number) in story), None):
                 raise OSError(number, os.strerror(number), os.fspath(self.folder)) from None
             raise
-        self.latest = step
 
     def _steps(self) -> list[int]:
         """Newest first, after removing what a killed run left half saved.
@@ -109,17 +110,18 @@ class Checkpoints:
         notes = json.loads((folder / "_CHECKPOINT_METADATA").read_text()).get("custom_metadata") or {}
         if wanted is None:
             return {}
-        with _quietly(), ocp.Checkpointer(ocp.StandardCheckpointHandler()) as reader:
+        handler = ocp.StandardCheckpointHandler(multiprocessing_options=_alone())
+        with ocp.Checkpointer(handler, multiprocessing_options=_alone()) as reader:
             found = reader.restore(folder / "default", args=ocp.args.StandardRestore(wanted))
+        if any(np.shape(found[name]) != like.shape for name, like in wanted.items()):
+            raise ValueError("its arrays have other shapes")
         if "sha256" in notes and notes["sha256"] != _digest(found):
             raise ValueError("its arrays are not the ones that were saved")
         return found
 
-    def restore(self, like: State, sharding: Sharding) -> State | None:
-        """The newest sound checkpoint, or None for a new run. Only the shapes of `like` are used."""
-        wanted = {
-            k: jax.ShapeDtypeStruct(v.shape, v.dtype, sharding=sharding) for k, v in _by_name(like).items()
-        }
+    def restore(self, like: State) -> State | None:
+        """The newest sound checkpoint, on this host, or None for a new run. Only the shapes of `like` are used."""
+        wanted = {k: np.empty(v.shape, v.dtype) for k, v in _by_name(jax.eval_shape(_bare, like)).items()}
         found: dict = {}
         faults = {}
         for step in self._steps():
@@ -147,9 +149,10 @@ class Checkpoints:
                 *(step, fault, aside, self.latest),
             )
         hosts.wait_for_all("restored")
-        return (
-            jax.tree.unflatten(jax.tree.structure(like), [found[name] for name in wanted]) if found else None
-        )
+        if not found:
+            return None
+        state = jax.tree.unflatten(jax.tree.structure(like), [np.asarray(found[name]) for name in wanted])
+        return jax.tree.map(lambda a, b: jax.random.wrap_key_data(a) if _is_key(b) else a, state, like)
 
     def close(self) -> None:
         if self._manager:

@@ -1,0 +1,28 @@
+"""An NNX class as a Linen module, through Flax's bridge."""
+
+import inspect
+from typing import Any
+
+import jax
+from flax import linen as nn
+from flax import nnx
+
+
+class Bridged(nn.Module):
+    module: type
+    values: tuple[tuple[str, Any], ...]  # What it is made with.
+    takes_rngs: bool
+
+    @property
+    def multiple(self) -> int:
+        return getattr(self.module, "multiple", 1)
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool = False) -> Any:
+        def call(module: Any, x: jax.Array) -> Any:
+            module.train() if train else module.eval()
+            return module(x, **({"train": train} if "train" in inspect.signature(module).parameters else {}))
+
+        inner = nnx.bridge.ToLinen(self.module, kwargs=dict(self.values), skip_rng=not self.takes_rngs)
+        nn.share_scope(self, inner)
+        return inner(x, nnx_method=call)
