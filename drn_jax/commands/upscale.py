@@ -42,9 +42,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--crf", type=int, default=18, help="video: quality, from 0 (best) to 51 (default: 18)")
     add(
         "--deinterlace",
-        choices=("auto", "off", "frames", "fields"),
+        choices=("auto", "off", "frames", "fields", "film"),
         default="auto",
-        help="video: where it is found, never, always, or always and with a frame for each field",
+        help="video: where it is found, never, always, with a frame for each field, or undo 3:2 pulldown",
     )
     add("--overwrite", action="store_true", help="replace outputs that exist")
     common.add_config(parser)

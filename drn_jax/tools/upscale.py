@@ -182,7 +182,7 @@ def _video(
 ) -> None:
     stop = options.start + (options.duration or math.inf)
     reader = video.Reader(source, options.start, stop, options.deinterlace)
-    (height, width), aspect = reader.canvas.size, float(reader.canvas.aspect)
+    (height, width), aspect = reader.look.size, float(reader.look.aspect)
     size = options.size(height, width, 2, aspect)
     if reader.first.decoded.rotation % 180:  # --height and --width are of the picture as it is shown.
         size = options.size(width, height, 2, 1 / aspect)[::-1]

@@ -14,19 +14,15 @@ from drn_jax.inference.predictor import Predictor
 from drn_jax.video.decoding import Frame
 from drn_jax.video.pieces import Pieces
 from drn_jax.video.reader import Reader
-from drn_jax.video.steadying import steadied
 
 
 def _remaining(
     frames: Iterable[Frame], reader: Reader, pieces: Pieces, reached: Fraction | None
 ) -> Iterator[tuple[Frame, Any]]:
     """Those after `reached`, each with what an earlier run made of it, or else with the network's input."""
-    before = None
     for frame in frames:
-        rgb = reader.rgb(frame)
         if reached is None or frame.time > reached:
-            yield frame, pieces.recall(frame) or steadied(rgb, before)
-        before = rgb
+            yield frame, pieces.recall(frame) or reader.rgb(frame)
 
 
 def enlarge(predictor: Predictor, reader: Reader, pieces: Pieces, self_ensemble: bool) -> None:

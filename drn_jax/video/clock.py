@@ -15,7 +15,9 @@ from collections.abc import Iterable
 
 _HOLE = 0.5  # A longer gap between packets ends a run.
 _LONGEST_HOLE = 10  # In a format whose clock may jump, a longer one is a jump. It is `ffmpeg`'s limit too.
+_LONGEST_STILL = 3600  # The same, where there is no sound to jump along.
 _LONGEST_STRAY = 1  # Of packets whose wrong times are followed by right ones again.
+_REORDERED = 16  # The most packets by which a frame is stored before its turn.
 _LAG = 2  # How far apart in time the picture and sound at one place in a file usually are, at most.
 
 
@@ -56,7 +58,11 @@ class Clock:
         if len(runs) > 1 and not self._follows(runs[-1], dts):
             self._mend_stray(stream, number, dts)
         if not (runs and self._follows(runs[-1], dts)):
-            self.skipped += max(0, dts - runs[-1].end) if runs and stream == self._video else 0
+            gap = max(0, dts - runs[-1].end) if runs else 0
+            self.skipped += gap if stream == self._video else 0
+            for early in range(number - _REORDERED, number):  # No strays, if they only crossed the gap first.
+                if gap and abs(self._strays.get((stream, early), math.inf) + gap) < _LAG:
+                    del self._strays[stream, early]
             runs.append(_Run(number, dict(self._seen), dts, dts, dts, dts if pts is None else pts, -math.inf))
         run = runs[-1]
         pts = dts + run.shown - run.start if pts is None else pts
@@ -90,6 +96,8 @@ class Clock:
 
     def _restarts_at(self, before: _Run, run: _Run) -> bool:
         sounds = [(self._run_at(s, n), time) for s, (n, time) in run.beside.items() if s != self._video]
+        if run.start > before.last and not sounds:  # Nothing speaks against the time that the file states.
+            return self._is_wild(before, run) and (not self._jumps or run.start > before.end + _LONGEST_STILL)
         if run.start > before.last:  # Sound that plays through a gap shows it to be a still picture.
             heard = any(
                 sound.start - _LAG < before.end and run.start < sound.end + _LAG for sound, _ in sounds

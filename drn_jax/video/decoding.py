@@ -95,8 +95,8 @@ class Decoder:
     def _timed(self, items: Iterator[tuple[Any, bool]], start: float) -> Iterator[Frame]:
         survey, due = self._survey, Fraction(0)
         for item, damaged in items:
-            stamp = item.pts if survey.stores_order and item.pts is not None else item.dts
-            time = due if stamp is None else stamp * survey.time_base - survey.origin
+            ticks = item.pts if survey.stores_order and item.pts is not None else item.dts
+            time = due if ticks is None else ticks * survey.time_base - survey.origin
             if damaged and (time >= start or not start):
                 self._damaged.add(float(time))
             if isinstance(item, ffmpeg.pyav().VideoFrame):

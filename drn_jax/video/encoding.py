@@ -16,8 +16,8 @@ class Encoding:
     """H.264, or VP9 for WebM, of `size` (height, width)."""
 
     def __init__(self, reader: Reader, suffix: str, size: tuple[int, int], crf: int) -> None:
-        self._canvas, self._rate = reader.canvas, reader.rate
-        self.size, self._aspect, self._options = size, reader.canvas.aspect, {"crf": str(crf)}
+        self._look, self._rate = reader.look, reader.rate
+        self.size, self._aspect, self._options = size, reader.look.aspect, {"crf": str(crf)}
         self._light = hdr10.Light.of(reader.first.decoded)
         if suffix == ".webm":  # Here PyAV can set a pixel's aspect only inside H.264, so make pixels square.
             self.size, self._aspect = (size[0], round(size[1] * self._aspect / 2) * 2 or 2), Fraction(1)
@@ -27,14 +27,14 @@ class Encoding:
             self._codec, self.delay = "libx264", 2  # The frames by which decoding may run ahead of showing.
             self._options["x264-params"] = ":".join(["stitchable=1", *self._light.for_x264()])
         odd = self.size[0] % 2 or self.size[1] % 2
-        self.deep = reader.canvas.colours.deep and suffix != ".webm"  # PyAV's VP9 is built for 8 bits alone.
+        self.deep = reader.look.colours.deep and suffix != ".webm"  # PyAV's VP9 is built for 8 bits alone.
         self.pixel_format = ("yuv444p" if odd else "yuv420p") + "10le" * self.deep
         self.time_base = Fraction(1, reader.survey.time_base.denominator)
         while self.time_base > Fraction(1, 10_000):  # Leaves room for fields, and for frames that were moved.
             self.time_base /= 2
 
     def _configure(self, codec: Any) -> Any:
-        tags = self._canvas.colours
+        tags = self._look.colours
         (codec.height, codec.width), codec.pix_fmt = self.size, self.pixel_format
         codec.time_base, codec.framerate, codec.sample_aspect_ratio = self.time_base, self._rate, self._aspect
         codec.colorspace, codec.color_range = tags.matrix, tags.range
@@ -53,7 +53,7 @@ class Encoding:
     def black(self) -> Any:
         """One encoded frame."""
         image, encoder = (
-            self.image(np.zeros((*self._canvas.size, 3), np.uint8), self._canvas.aspect),
+            self.image(np.zeros((*self._look.size, 3), np.uint8), self._look.aspect),
             self.encoder(),
         )
         image.pts, image.time_base = 0, self.time_base
@@ -80,9 +80,9 @@ class Encoding:
 
     def image(self, rgb: np.ndarray, aspect: Fraction) -> Any:
         """A frame for the encoder from pixels of that aspect, with black bars if its shape is another."""
-        (height, width), canvas = rgb.shape[:2], self._canvas
-        wider = (width * aspect / height) / (canvas.size[1] * canvas.aspect / canvas.size[0])
+        (height, width), look = rgb.shape[:2], self._look
+        wider = (width * aspect / height) / (look.size[1] * look.aspect / look.size[0])
         if abs(wider - 1) > _SAME_SHAPE:
             down, across = round(height * max(wider - 1, 0) / 2), round(width * max(1 / wider - 1, 0) / 2)
             rgb = np.pad(rgb, ((down, down), (across, across), (0, 0)))
-        return canvas.colours.from_rgb(rgb, self.size, self.pixel_format)
+        return look.colours.from_rgb(rgb, self.size, self.pixel_format)

@@ -1,39 +1,36 @@
 """Carries over what a video has beside its streams: tags, chapters, fonts and cover art."""
 
 import io
-import re
 from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
 from drn_jax.errors import UserError
-from drn_jax.imaging.io import files
+from drn_jax.imaging.io import credits, files
 from drn_jax.video import ffmpeg
 from drn_jax.video.tracks import Span
 
-# Only tags that are known to be harmless: every maker has its own name for a location.
+# Only tags that are known to be harmless: every maker has its own name for a location, or uses the comment.
 _TAGS = (
     *("title", "date", "creation_time", "artist", "album", "album_artist", "composer", "genre"),
-    *("comment", "description", "synopsis", "copyright", "show", "episode_id"),
+    *("description", "synopsis", "copyright", "show", "episode_id"),
 )
+_PLUMBING = ("major_brand", "minor_version", "compatible_brands", "encoder", "software", "duration")
+_FONTS = (".ttf", ".otf", ".ttc", ".otc", ".woff", ".woff2")
 _ALIASES = {"com.apple.quicktime.creationdate": "date", "date_recorded": "date", "date_released": "date"}
-_COORDINATES = re.compile(r"[-+]\d+\.\d+,? ?[-+]\d+\.\d+")  # As some drones put in the comment.
 _COVERS = {"mjpeg": ("image/jpeg", ".jpg"), "png": ("image/png", ".png")}
 
 
 def _text(value: str) -> str:
-    """Tags that are not UTF-8 are most often Windows's Western text."""
-    data = value.encode(errors="surrogateescape")
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    return credits.decoded(value.encode(errors="surrogateescape"))
 
 
 def tags(metadata: Mapping[str, str], names: tuple[str, ...] = _TAGS) -> dict[str, str]:
     found = {name.lower(): _text(value) for name, value in metadata.items()}
     found = {_ALIASES[name]: value for name, value in found.items() if name in _ALIASES} | found
-    return {name: found[name] for name in names if found.get(name) and not _COORDINATES.search(found[name])}
+    return {
+        name: found[name] for name in names if found.get(name) and not credits.has_coordinates(found[name])
+    }
 
 
 def _chapters(source: Any, span: Span) -> list[dict]:
@@ -47,11 +44,8 @@ def _chapters(source: Any, span: Span) -> list[dict]:
     return chapters
 
 
-def _cover(data: bytes, suffix: str) -> bytes:
-    """A photo brings its location along, so one with such metadata is saved again."""
-    if not re.search(rb"Exif\0\0|eXIf|adobe[.:]", data):
-        return data
-    return files.encode(files.decode(io.BytesIO(data), "The cover"), suffix)
+def _fonts(source: Any) -> list[Any]:
+    return [one for one in source.streams.attachments if (one.name or "").lower().endswith(_FONTS)]
 
 
 def _add_covers(source: Any, container: Any) -> list[Any]:
@@ -61,8 +55,9 @@ def _add_covers(source: Any, container: Any) -> list[Any]:
         if not (stream.codec_context and stream.codec_context.name in _COVERS and packet.size):
             continue
         mime, suffix = _COVERS[stream.codec_context.name]
-        try:
-            data = _cover(bytes(packet), suffix)
+        try:  # Its pixels alone: a photo brings its location along.
+            old = files.decode(io.BytesIO(bytes(packet)), "The cover")
+            data = files.encode(files.Picture(old.colour, old.alpha, old.profile), suffix)
         except UserError:
             continue
         if container.format.name == "matroska":
@@ -80,9 +75,8 @@ def add(source: Any, container: Any, span: Span) -> list[Any]:
     container.metadata.update(tags(source.metadata))
     container.set_chapters(_chapters(source, span))
     packets = _add_covers(source, container)
-    for stream in source.streams.attachments if container.format.name == "matroska" else []:
-        name, mime = stream.name or f"attachment{stream.index}", stream.mimetype or "application/octet-stream"
-        container.add_attachment(_text(name), _text(mime), stream.data)
+    for font in _fonts(source) if container.format.name == "matroska" else []:
+        container.add_attachment(_text(font.name), _text(font.mimetype or "font/sfnt"), font.data)
     return packets
 
 
@@ -96,5 +90,17 @@ def lost(source: Any, result: Any, span: Span) -> list[str]:
     names += ["the chapters"] * (len(result.chapters()) < len(_chapters(source, span)))
     names += ["the cover art"] * (covers(result) < covers(source))
     if not result.streams.attachments:
-        names += [f"the attachment {_text(stream.name or '')}" for stream in source.streams.attachments]
+        names += [f"the attachment {_text(font.name)}" for font in _fonts(source)]
     return names
+
+
+def withheld(source: Any) -> list[str]:
+    """Names what `add` leaves out of any container, since it might tell where the video was taken."""
+    known = (*tags(source.metadata), *_PLUMBING, *_ALIASES)
+    names = [
+        f"the {_text(name)} tag"
+        for name, text in source.metadata.items()
+        if text and name.lower() not in known
+    ]
+    others = [one for one in source.streams.attachments if one not in _fonts(source)]
+    return names + [f"the attachment {_text(one.name or '')}" for one in others]

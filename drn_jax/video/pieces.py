@@ -65,12 +65,12 @@ class Pieces:
         fit = RAW_BYTES * 8 // (math.prod(encoding.size) * bits)
         self._length = max(FEWEST_FRAMES, min(MOST_FRAMES, fit))
         self._packets: list[Any] = []
-        self._durations: dict[int, int] = {}  # Of the unfinished piece's frames, by time stamp.
-        self._count, self.frames, self._stamp = 0, 0, -1
+        self._durations: dict[int, int] = {}  # Of the unfinished piece's frames, by pts.
+        self._count, self.frames, self._pts = 0, 0, -1
         self.reached: Fraction | None = None
         while (piece := _load(self._piece(self._count))) and piece["header"].tobytes() == self._header:
             self._count, self.frames = self._count + 1, self.frames + len(piece["packets"])
-            self._stamp, self.reached = int(piece["packets"][:, 0].max()), Fraction(piece["reached"].item())
+            self._pts, self.reached = int(piece["packets"][:, 0].max()), Fraction(piece["reached"].item())
             damaged.update(piece["damaged"].tolist())
 
     def _piece(self, number: int) -> pathlib.Path:
@@ -95,9 +95,9 @@ class Pieces:
         if isinstance(new, np.ndarray):
             image = self._encoding.image(new, frame.look.aspect)
             np.savez(self._raw(frame), data=np.concatenate(_planes(image), axis=None))
-        self._stamp = max(self._stamp + 1, round((frame.time - self._start) / time_base))
-        image.pts, image.time_base = self._stamp, time_base
-        self._durations[self._stamp], self._time = max(1, round(frame.duration / time_base)), frame.time
+        self._pts = max(self._pts + 1, round((frame.time - self._start) / time_base))
+        image.pts, image.time_base = self._pts, time_base
+        self._durations[self._pts], self._time = max(1, round(frame.duration / time_base)), frame.time
         self._encoder = self._encoder or self._encoding.encoder()
         self._packets += self._encoder.encode(image)
         if len(self._durations) == self._length:

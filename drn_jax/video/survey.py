@@ -142,7 +142,7 @@ class Survey:
             if min(played, self.clock.played) > stop + 10:
                 return keys
         self._check_end(container)
-        return keys
+        return keys + list(filter(None, (_key(stream, *one, usual_aspect) for one in waiting)))
 
     def _check_end(self, container: Any) -> None:
         stated, size = self.stated_duration, self.path.stat().st_size

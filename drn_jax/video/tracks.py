@@ -6,6 +6,7 @@ import io
 import itertools
 import logging
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 
 from drn_jax import progress
 from drn_jax.errors import UserError
+from drn_jax.imaging.io import credits
 from drn_jax.video import ffmpeg
 from drn_jax.video.survey import LEAD, Survey, shift
 
@@ -25,6 +27,11 @@ _FITS = {
     ".webm": ("opus", "vorbis", "webvtt"),
     ".mkv": ("",),
 }
+# Of subtitles, only kinds that can be searched for coordinates, and the pictures of discs and broadcasts.
+_TEXTS, _BITMAPS = (
+    ("subrip", "ass", "ssa", "webvtt", "mov_text", "text"),
+    ("dvd_", "dvb_subtitle", "hdmv_pgs"),
+)
 _LAYOUTS = {1: "mono", 2: "stereo", 3: "3.0", 4: "quad", 5: "5.0", 6: "5.1", 7: "6.1", 8: "7.1"}
 _RATE = 48_000
 _SLIP = 0.015  # Seconds. A larger gap or overlap in the sound is filled or cut.
@@ -46,16 +53,24 @@ class Way:
 
     encoder: str = ""
     layout: str = ""
+    rate: int = _RATE
+
+
+def _codec(stream: Any) -> str:
+    return stream.codec_context.codec.canonical_name if stream.codec_context else "an unknown codec"
 
 
 def describe(stream: Any) -> str:
-    codec = stream.codec_context.codec.canonical_name if stream.codec_context else "an unknown codec"
-    return f"{stream.type} stream {stream.index} ({codec})"
+    return f"{stream.type} stream {stream.index} ({_codec(stream)})"
 
 
 class _Copy:
     def __init__(self, source: Any, container: Any, span: Span) -> None:
         self.stream = container.add_stream_from_template(source, opaque=True)
+        codec = self.stream.codec_context
+        if _codec(source) == "dvd_subtitle" and b"size:" not in (header := codec.extradata or b""):
+            old = ffmpeg.main_stream(source.container)  # Or players would place them on the new picture.
+            codec.extradata = b"size: %dx%d\n" % (old.width, old.height) + header  # type: ignore[union-attr]
         self._cut, self._last = span.cut or source.type == "subtitle", -math.inf
         self._together = source.type == "subtitle" and container.format.name in ("matroska", "webm")
 
@@ -75,33 +90,30 @@ class _Encode:
     """Converts each kind of frame to one, and has `aresample` hold the samples to their times."""
 
     def __init__(self, source: Any, container: Any, span: Span, way: Way) -> None:
-        self.stream = container.add_stream(way.encoder, _RATE, layout=way.layout)
+        self.stream, self._rate = container.add_stream(way.encoder, way.rate, layout=way.layout), way.rate
         codec = self.stream.codec_context
-        codec.bit_rate, codec.time_base = 96_000 * codec.layout.nb_channels, Fraction(1, _RATE)
-        if way.encoder == "flac":
-            codec.format = "s32"
+        codec.bit_rate, codec.time_base = 96_000 * codec.layout.nb_channels, Fraction(1, way.rate)
+        codec.format = {"flac": "s32", "alac": "s32p"}.get(way.encoder, codec.format)
         self._decoder, self._layout = source.codec_context, codec.layout
         self._kind: tuple | None = None
         self._convert: Any = lambda frame: []
         end = [f"atrim=end={span.stop - span.start:f}"] if span.stop < math.inf else []
-        steady = f"aresample=async=100:min_hard_comp={_SLIP}:first_pts=0"
+        drift = 100 if codec.codec.lossy else 1  # The samples a second that may be stretched. 1 is none.
+        steady = f"aresample=async={drift}:min_hard_comp={_SLIP}:first_pts=0"
         self._steady, self._due = ffmpeg.Filters(self._silence(0), steady, *end), 0
 
     def _silence(self, pts: int) -> Any:
         samples = np.zeros((1, 16 * self._layout.nb_channels), np.float32)
         frame = ffmpeg.pyav().AudioFrame.from_ndarray(samples, "flt", self._layout)
-        frame.sample_rate, frame.pts, frame.time_base = _RATE, pts, Fraction(1, _RATE)
+        frame.sample_rate, frame.pts, frame.time_base = self._rate, pts, Fraction(1, self._rate)
         return frame
 
     def _converted(self, packet: Any | None) -> Iterator[Any]:
         for frame in ffmpeg.decode(self._decoder, packet) or []:
             if (kind := (frame.layout.name, frame.sample_rate, frame.format.name)) != self._kind:
                 yield from self._convert(None)
-                wanted = f"sample_fmts=flt:sample_rates={_RATE}:channel_layouts={self._layout.name}"
-                self._kind, self._convert = (
-                    kind,
-                    ffmpeg.Filters(frame, f"aformat={wanted}", f"asettb=1/{_RATE}"),
-                )
+                wanted = f"sample_fmts=flt:sample_rates={self._rate}:channel_layouts={self._layout.name}"
+                self._kind, self._convert = kind, ffmpeg.Filters(frame, f"aformat={wanted}", "asettb=1/sr")
             yield from self._convert(frame)
         if packet is None:
             yield from self._convert(None)
@@ -110,7 +122,7 @@ class _Encode:
         for frame in self._converted(packet):
             frame.pts = self._due if frame.pts is None else frame.pts
             # The filter would make all of a long gap's silence at once.
-            marks = range(max(self._due, 0) + _RATE, frame.pts - _RATE, _RATE)
+            marks = range(max(self._due, 0) + self._rate, frame.pts - self._rate, self._rate)
             self._due = frame.pts + frame.samples
             for one in itertools.chain(map(self._silence, marks), [frame]):
                 yield from self._encoded(self._steady(one))
@@ -156,9 +168,7 @@ def _within(packet: Any, span: Span) -> bool:
 class _Sound:
     """What decoding a stream showed."""
 
-    seconds: collections.Counter = dataclasses.field(
-        default_factory=collections.Counter
-    )  # By layout and rate.
+    seconds: dict = dataclasses.field(default_factory=collections.Counter)  # By layout and rate.
     damaged: int = 0
     even: bool = True  # Whether each packet began where the last ended.
     due: float | None = None
@@ -202,26 +212,37 @@ def _ways(stream: Any, sound: _Sound | None, suffix: str, joined: bool) -> Itera
     """Best first. A copy keeps its faults, so only sound that has none is copied."""
     codec = stream.codec_context.codec
     whole = not sound or (sound.even and len(sound.seconds) == 1 and not sound.damaged and not joined)
-    if whole and codec.canonical_name.startswith(_FITS[suffix]):
+    name = codec.canonical_name
+    fits = name.startswith(_FITS[suffix]) and (sound or name in _TEXTS or name.startswith(_BITMAPS))
+    if whole and fits:
         yield Way()
     if sound:
-        lossless = ("flac", "pcm_s24le") if suffix == ".mkv" else ()
-        lossy = ("libopus" if suffix == ".webm" else "aac",)
-        for encoder in lossless + lossy if codec.lossless and not codec.lossy else lossy + lossless:
-            yield Way(encoder, sound.layout())
+        layout, rate = sound.layout(), max(rate for _, rate in sound.seconds)
+        exact = ("flac", "pcm_s24le") if suffix == ".mkv" else (name,) if fits and not codec.lossy else ()
+        lossless = [Way(encoder, layout, rate) for encoder in exact]
+        lossy = [Way("libopus", layout) if suffix == ".webm" else Way("aac", layout, max(rate, 44_100))]
+        lossy += [Way("aac", layout)] * (suffix != ".webm")  # For a rate that AAC lacks.
+        yield from lossy + lossless if codec.lossy else lossless + lossy
 
 
 def plan(survey: Survey, suffix: str, span: Span) -> tuple[dict[int, Way], list[str], int]:
     """The way for each stream that can be carried, the names of the others, and the damaged packets."""
     with ffmpeg.open_input(survey.path) as source:
         sounds = {stream.index: _Sound() for stream in source.streams.audio if stream.codec_context}
-        packets = survey.packets(source) if sounds else []
+        texts = {one.index for one in source.streams.subtitles if _codec(one) in _TEXTS}
+        packets, placed = survey.packets(source) if sounds or texts else [], set()
         for _, packet in progress.bar(packets, "Checking the sound", "packet", delay=5, leave=False):
             if (sound := sounds.get(packet.stream_index)) and _within(packet, span):
                 sound.listen(packet, span.cut)
+            elif packet.stream_index in texts:
+                words = re.sub(r"\{\\.*?\}", "", credits.decoded(bytes(packet)))  # Without ASS's positions.
+                placed |= {packet.stream_index} if credits.has_coordinates(words) else set()
         ways, lost = {}, []
         for stream in (*source.streams.audio, *source.streams.subtitles):
             sound, fault = sounds.get(stream.index), None
+            if stream.index in placed:
+                _log.warning("%s: leaving out %s, which has coordinates.", survey.path, describe(stream))
+                continue
             if sound and not sound.seconds:
                 _log.warning("%s has no sound that can be decoded in %s.", survey.path, describe(stream))
                 continue

@@ -66,14 +66,21 @@ class Writer:
         trial.seek(0)
         with ffmpeg.open_input(reader.path) as source, ffmpeg.open_input(trial) as result:
             lost = extras.lost(source, result, self._span)
-            others = [one for one in source.streams.video if one.index != reader.survey.index]
-            unkept = [tracks.describe(stream) for stream in others if not ffmpeg.is_cover(stream)]
+            main = source.streams[reader.survey.index]
+            others = [one for one in source.streams.video if one is not main and not ffmpeg.is_cover(one)]
+            others += [
+                one
+                for one in source.streams.data
+                if not (one.name == "bin_data" and source.chapters()) and one.name != "dvd_nav_packet"
+            ]
+            unkept = extras.withheld(source) + list(map(tracks.describe, others))
+            beside = any(name.lower() == "alpha_mode" and on == "1" for name, on in main.metadata.items())
         first = reader.first.decoded
         unkept += [name for kind, name in _UNKEPT.items() if kind in {one.name for one in first.side_data}]
-        unkept += ["the transparency"] * any(component.is_alpha for component in first.format.components)
+        unkept += ["the transparency"] * (beside or any(one.is_alpha for one in first.format.components))
         if unkept:
             _log.warning("%s: leaving out %s.", reader.path, ", ".join(unkept))
-        return lost + ["more than 8 bits"] * (reader.canvas.colours.deep and not encoding.deep)
+        return lost + ["more than 8 bits"] * (reader.look.colours.deep and not encoding.deep)
 
     def _write(
         self, file: pathlib.Path | io.BytesIO, frames: Iterable, ways: Mapping[int, tracks.Way]

@@ -168,16 +168,13 @@ def test_memory_is_flat_over_a_clip_ten_times_as_long(tmp_path, monkeypatch):
     assert megabytes[1] < megabytes[0] + 20
 
 
-def test_noise_is_steadied_alike_after_a_stop(cli, tmp_path, repeater, monkeypatch):
+def test_film_goes_on_with_the_same_frames(cli, tmp_path, repeater, monkeypatch):
     monkeypatch.setattr(pieces, "MOST_FRAMES", 8)
-    noisy = "-vf lutyuv=128:128:128,noise=alls=6:allf=t -c:v ffv1 -an"
-    command = ["upscale", clips.make(tmp_path / "a.mkv", noisy, 2), "--weights=x4"]
-    cli(*command, f"--output={tmp_path / 'unbroken.mkv'}")
-    unbroken = np.array(repeater)
-    assert unbroken[1:].std() < 0.8 * unbroken[0].std()  # The first frame has none before it.
-    repeater.clear()
-    _stop_after(monkeypatch, repeater, 8, KeyboardInterrupt)
+    source = clips.make(tmp_path / "a.vob", "-vf telecine -g 7 -q:v 2 -c:a ac3", 3, "24000/1001")
+    command = ["upscale", source, "--weights=x4", "--scale=2", "--deinterlace=film"]
+    cli(*command, f"--output={tmp_path / 'unbroken.mp4'}")
+    _stop_after(monkeypatch, repeater, 59, KeyboardInterrupt)
     cli(*command, status=130)
-    _stop_after(monkeypatch, repeater, FRAMES, AssertionError)
-    assert "after 8 frames" in cli(*command).err
-    np.testing.assert_array_equal(repeater, unbroken)
+    _stop_after(monkeypatch, repeater, 14, AssertionError)
+    assert "after 56 frames" in cli(*command).err
+    _assert_same(tmp_path / "a_x2.mp4", tmp_path / "unbroken.mp4")
