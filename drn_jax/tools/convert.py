@@ -19,8 +19,8 @@ _PYTORCH = (".pt", ".pth")
 _SUFFIXES = (".safetensors", *_PYTORCH, ".onnx", ".stablehlo")
 
 
-def _exported(weights: file.Weights, suffix: str) -> bytes:
-    """The plain P's largest image, for float32 [batch, height, width, channels] of any size."""
+def _exported(weights: file.Weights, suffix: str, nhwc_255: bool) -> bytes:
+    """The plain P's largest image, for a float32 batch of any size."""
     lr = jax.ShapeDtypeStruct(
         jax.export.symbolic_shape(f"batch, height, width, {weights.model.channels}"), jnp.float32
     )
@@ -38,10 +38,10 @@ def _exported(weights: file.Weights, suffix: str) -> bytes:
         errors.import_extra("onnx", "onnx", "ONNX files")
         from drn_jax.weights import onnx_graph
 
-        return onnx_graph.translate(jax.make_jaxpr(enlarge)(lr)).SerializeToString()
+        return onnx_graph.translate(jax.make_jaxpr(enlarge)(lr), nhwc_255).SerializeToString()
 
 
-def _save(path: epath.Path, weights: file.Weights, float16: bool) -> None:
+def _save(path: epath.Path, weights: file.Weights, float16: bool, nhwc_255: bool) -> None:
     suffix = path.suffix.lower()
     if suffix == ".safetensors":
         file.save(path, weights, np.float16 if float16 else np.float32)
@@ -49,7 +49,7 @@ def _save(path: epath.Path, weights: file.Weights, float16: bool) -> None:
         official.save(path, weights)
     else:
         try:
-            path.write_bytes(_exported(weights, suffix))
+            path.write_bytes(_exported(weights, suffix, nhwc_255))
         except (TypeError, jax.errors.InconclusiveDimensionOperation) as error:
             raise UserError(
                 f"{weights.model} cannot be traced for pictures of any size ({str(error).splitlines()[0]}). "
@@ -65,6 +65,7 @@ def convert(
     float16: bool,
     overwrite: bool,
     config: ConfigDict | None = None,
+    nhwc_255: bool = False,
 ) -> None:
     path = epath.Path(output).expanduser()
     suffix = path.suffix.lower()
@@ -72,13 +73,15 @@ def convert(
         raise UserError(f"--output must end in one of {', '.join(_SUFFIXES)}, not {suffix!r}.")
     if float16 and suffix != ".safetensors":
         raise UserError("--float16 is for .safetensors files. Leave it out.")
+    if nhwc_255 and suffix != ".onnx":
+        raise UserError("--nhwc_255 is for .onnx files. Leave it out.")
     weights = lookup.load(name, dual_weights, scale, config)
     targets = [path, official.dual_path(path)] if suffix in _PYTORCH and weights.params["duals"] else [path]
     for source in filter(None, (name, dual_weights)):
         if any(storage.is_within(target, lookup.locate(source)) for target in targets):
             raise UserError(f"That would overwrite the input, {source}. Name another --output.")
     with tempfile.TemporaryDirectory() as folder:  # An output that exists is right only if it is the same.
-        _save(epath.Path(folder) / path.name, weights, float16)
+        _save(epath.Path(folder) / path.name, weights, float16, nhwc_255)
         new = {target: (epath.Path(folder) / target.name).read_bytes() for target in targets}
     same = [target for target in targets if target.exists() and target.read_bytes() == new[target]]
     if not overwrite and (others := [one for one in targets if one.exists() and one not in same]):

@@ -65,7 +65,7 @@ def test_the_authors_duals_halve_a_picture(torch, shared, name, sizes):
 
 @pytest.mark.parametrize("suffix", [".onnx", ".stablehlo"])
 def test_one_export_runs_at_any_size(cli, tmp_path, suffix):
-    cli("convert", "x4", f"--output={tmp_path / 'a'}{suffix}")
+    cli("convert", "x4", f"--output={tmp_path / 'a'}{suffix}", *["--nhwc_255"] * (suffix == ".onnx"))
     data, weights = (tmp_path / f"a{suffix}").read_bytes(), lookup.load("x4")
     if suffix == ".onnx":
         pytest.importorskip("onnx").checker.check_model(data, full_check=True)
