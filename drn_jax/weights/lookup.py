@@ -8,30 +8,24 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from drn_jax.errors import UserError
-from drn_jax.weights import file, official
+from drn_jax.weights import file, official, released
 
 SHIPPED = ("x4", "x8", "x2-real", "x4-real", "x8-real")
 WORKDIR_FILE = "weights.safetensors"
-# The digests of weights that earlier releases shipped, which workdirs may record, and their names.
-_REPLACED = {
-    "d7c387823bf4b38f": "x8",
-    "2b00d95d4356ce39": "x4-real",
-    "6a2ba117a871d5f3": "x8-real",
-    "8e83dbd983ec91c4": "x4-real",
-    "5ca228f47714693b": "x8-real",
-}
 
 
 def locate(name: epath.PathLike) -> epath.Path:
-    """The file behind a shipped name, a workdir or a path."""
+    """The file behind a name, a workdir or a path. The authors' are fetched if need be."""
     if isinstance(name, str) and name in SHIPPED:
         return epath.Path(pathlib.Path(__file__).with_name("shipped") / f"{name}.safetensors")
+    if released.is_meant(name):
+        return epath.Path(released.path(str(name)))
     path = epath.Path(name).expanduser()
     path = path / WORKDIR_FILE if path.is_dir() else path
     if not path.exists():
         raise UserError(
             f"There are no weights at {path}. Name a .safetensors or .pt file, a workdir, or one of "
-            f"{', '.join(SHIPPED)}."
+            f"{', '.join([*SHIPPED, *released.NETWORKS])}."
         )
     return path
 
@@ -47,7 +41,10 @@ def load(
     A network that is not in the package opens only with the `config` that defines it.
     """
     path = locate(name)
-    weights = official.load(path) if path.suffix.lower() in (".pt", ".pth") else file.load(path, config)
+    if released.is_meant(name):
+        weights = released.load(str(name))
+    else:
+        weights = official.load(path) if path.suffix.lower() in (".pt", ".pth") else file.load(path, config)
     if scale not in (None, weights.model.scale):
         raise UserError(
             f"{os.fspath(name)} enlarges ×{weights.model.scale}, not ×{scale}. Leave the scale out, "
@@ -57,8 +54,3 @@ def load(
         duals = official.load_duals(locate(dual_weights), weights.model)
         weights = dataclasses.replace(weights, params=weights.params | {"duals": duals})
     return weights
-
-
-def replacement(digest: str | None) -> str | None:
-    """If an earlier release shipped these weights, the digest of those that now have their name."""
-    return load(_REPLACED[digest]).digest() if digest in _REPLACED else None

@@ -1,10 +1,8 @@
 """The official PyTorch files: P is a `state_dict`, and the duals are a list of them in another."""
 
 import io
-import pickle
 import re
 from collections.abc import Iterator
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,15 +13,12 @@ from drn_jax import errors, storage
 from drn_jax.errors import UserError
 from drn_jax.models import networks
 from drn_jax.models.model import Model, Params
+from drn_jax.weights import pytorch
 from drn_jax.weights.file import Weights, check_names
 
 _HALVE = {"conv1": "dual_module.0.0", "conv2": "dual_module.1"}
 _BLOCK = {"conv1": "0", "conv2": "2", "squeeze": "3.conv_du.0", "excite": "3.conv_du.2"}
 StateDict = dict[str, np.ndarray]
-
-
-def _torch() -> ModuleType:
-    return errors.import_extra("torch", "torch", "PyTorch files")
 
 
 def _names(path: tuple[str, ...], blocks: int) -> list[str]:
@@ -76,26 +71,15 @@ def _from_state_dict(state: StateDict, shapes: Params, model: Model, origin: obj
     return traverse_util.unflatten_dict(params)
 
 
-def _unpickle(path: epath.PathLike) -> Any:
-    torch, data = _torch(), epath.Path(path).read_bytes()
-    try:
-        return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, ValueError, LookupError):
-        raise UserError(
-            f"{path} is damaged, or holds more than tensors and would run code when opened. "
-            "Save `model.state_dict()` alone."
-        ) from None
-
-
 def _arrays(state: Any, path: object) -> StateDict:
-    if not isinstance(state, dict) or not all(map(_torch().is_tensor, state.values())):
+    if not isinstance(state, dict) or not all(isinstance(x, np.ndarray) for x in state.values()):
         raise UserError(f"{path} is not a state_dict. P goes in --weights, the duals in --dual_weights.")
-    return {str(k).removeprefix("module."): v.detach().float().numpy() for k, v in state.items()}
+    return {str(k).removeprefix("module."): v.astype(np.float32) for k, v in state.items()}
 
 
 def load(path: epath.PathLike) -> Weights:
     """P alone. Its sizes are read from its tensors."""
-    state = _arrays(_unpickle(path), path)
+    state = _arrays(pytorch.read(path), path)
     if "head.weight" not in state or "tail.1.weight" not in state:
         raise UserError(f"{path} does not hold a DRN: it lacks head.weight or tail.1.weight.")
     stages = sum(bool(re.fullmatch(r"tail\.\d+\.weight", name)) for name in state) - 1
@@ -109,7 +93,7 @@ def load(path: epath.PathLike) -> Weights:
 
 
 def load_duals(path: epath.PathLike, model: Model) -> Params:
-    states = _unpickle(path)
+    states = pytorch.read(path)
     if not isinstance(states, list) or len(states) != model.stages:
         raise UserError(
             f"{path} is not a list of {model.stages} duals. Name the file saved with P ({model})."
@@ -128,7 +112,7 @@ def save(path: epath.Path, weights: Weights) -> None:
     """Writes P to `path`, and any duals beside it."""
     if weights.model.network != networks.PAPERS or "statistics" in weights.params:
         raise UserError(f"The official files have no place for {weights.model}. Use .safetensors.")
-    torch = _torch()
+    torch = errors.import_extra("torch", "torch", "Exports to PyTorch")
 
     def state(params: Params) -> dict:
         return {k: torch.tensor(v).contiguous() for k, v in to_state_dict(params, weights.model).items()}
