@@ -70,5 +70,5 @@ def score(weights: Weights | None, pictures: list[sets.Example]) -> tuple[float,
     """PSNR and SSIM as `eval` gives them. No weights means bicubic enlargement."""
     scale = len(pictures[0].hr) // len(pictures[0].lr)
     method = methods.network("", weights) if weights else methods.plain("bicubic", scale)
-    result = report.score(pictures, [method])[method.name]
+    result = report.score(pictures, method)
     return result["psnr"], result["ssim"]

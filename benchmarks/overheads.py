@@ -27,9 +27,8 @@ import psutil
 
 from drn_jax import config as config_lib
 from drn_jax import runtime
-from drn_jax.data import cache, sources
+from drn_jax.data import cache, mix, sources
 from drn_jax.data.batches import Batches
-from drn_jax.imaging import damage
 from drn_jax.imaging.io import files
 from drn_jax.training import mesh
 from drn_jax.training.workdir import logs
@@ -64,7 +63,7 @@ def pipeline(photos: str, folder: pathlib.Path) -> None:
         ("x4_fast with real", 192, "real", 8, 60),
         ("x4_fast with wild", 192, "wild", 8, 40),
     ):
-        batches = Batches(pyramids, 0, 32, crop, damage.for_training(degradation), candidates=candidates)
+        batches = Batches(pyramids, 0, 32, crop, mix.degradation(degradation, None), candidates=candidates)
         one, every = np.array(
             [[rate(batches, steps, some) for some in (cores[:1], cores)] for _ in range(3)]
         ).T

@@ -31,9 +31,10 @@ def _copy_turned(out: np.ndarray, crop: np.ndarray, way: int) -> None:
 
 
 def _cut(level: Level, top: int, left: int, bottom: int, right: int) -> np.ndarray:
-    """On the 0-255 scale."""
+    """On the 0-255 scale. Far values are cut short, or one would outweigh the rest of its batch."""
     crop = level.cut(top, left, bottom, right)
-    return crop if level.dtype == "uint8" else depth.to_levels(crop, level.white)
+    limit = 255 * depth.HEADROOM
+    return crop if level.dtype == "uint8" else depth.to_levels(crop, level.white).clip(-limit, limit)
 
 
 @dataclasses.dataclass(frozen=True)

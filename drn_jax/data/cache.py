@@ -12,7 +12,6 @@ import json
 import math
 import os
 import pathlib
-import shutil
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,10 +19,10 @@ import filelock
 import numpy as np
 
 from drn_jax import storage
-from drn_jax.data import entries, pairs
+from drn_jax.data import disk, entries, pairs
 from drn_jax.data.entries import Entry
 from drn_jax.errors import UserError
-from drn_jax.imaging import pyramid, resize
+from drn_jax.imaging import depth, pyramid, resize
 
 STRIP = 192  # Columns.
 
@@ -39,9 +38,13 @@ class Level:
     path: pathlib.Path
     shape: tuple[int, ...]
     dtype: str = "uint8"
-    white: float = 255  # The same for a whole pyramid.
+    white: float = (
+        255  # As `depth` has it. The cache keeps the picture's own, and `pyramids` gives the set's.
+    )
     own: bool = False  # It is the user's own LR picture.
-    upright: bool = False  # As its entry says. The cache does not keep it.
+    # The cache does not keep the rest.
+    upright: bool = False  # As its entry says.
+    peak: float = 255
     factor: int = 1  # How many times smaller than HR it is.
 
     @property
@@ -80,7 +83,7 @@ class Level:
         return self.cut(0, 0, *self.shape[:2])
 
 
-def _digest(value: object) -> str:
+def digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:24]
 
 
@@ -88,7 +91,7 @@ def _read(record: pathlib.Path, entry: Entry) -> dict[str, Any] | None:
     """A record, if it is whole and is of this picture as it is now."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         found = json.loads(record.read_bytes())
-        if found.pop("check") == _digest(found) and found["version"] == entry.version:
+        if found.pop("check") == digest(found) and found["version"] == entry.version:
             return found
     return None
 
@@ -98,12 +101,11 @@ class _Cache:
     root: pathlib.Path
     scale: int
     channels: int
-    eight_bits: bool
 
     def _record(self, entry: Entry) -> pathlib.Path:
-        lr = [(factor, lr.place) for factor, lr in entry.shrunk.items()]
-        kind = STRIP, self.scale, self.channels, self.eight_bits, lr, entry.own_lr
-        return self.root / _digest(entry.place) / f"{_digest(kind)}.json"
+        files = [(n, x.place, x.white, x.bands, x.eight_bits) for n, x in {1: entry, **entry.shrunk}.items()]
+        kind = STRIP, self.scale, self.channels, files, entry.own_lr, entry.trusted
+        return self.root / digest(entry.place) / f"{digest(kind)}.json"
 
     def find(self, entry: Entry) -> list[Level] | None:
         record = self._record(entry)
@@ -116,11 +118,12 @@ class _Cache:
 
     def _decode(self, entry: Entry, folder: pathlib.Path) -> list[Level]:
         """Coarsest first. The HR level keeps its full size, so that all scales share it."""
-        hr, given, white = pairs.read(entry, self.scale, self.channels, self.eight_bits)
+        hr, given = pairs.read(entry, self.scale, self.channels)
+        white = depth.white(hr, entry.white)
         whole, levels = resize.crop_to_multiple(hr, self.scale), [Level.write(folder, hr, white)]
         for factor in pyramid.reductions(self.scale)[-2::-1]:
             if factor not in given:
-                given[factor] = pairs.made(functools.partial(resize.shrink, factor=factor), whole, white)
+                given[factor] = depth.on_levels(functools.partial(resize.shrink, factor=factor), whole, white)
             levels.insert(0, Level.write(folder, given[factor], white, entry.own_lr and factor == self.scale))
         return levels
 
@@ -137,7 +140,7 @@ class _Cache:
                 "levels": [[x.digest, list(x.shape), x.dtype, x.white, x.own] for x in levels],
                 "stamps": [entries.stamp(level.path) for level in levels],
             }
-            storage.write(record, json.dumps(fields | {"check": _digest(fields)}).encode())
+            storage.write(record, json.dumps(fields | {"check": digest(fields)}).encode())
             _tidy(record.parent, entry)
         return levels
 
@@ -159,29 +162,40 @@ def size(entry: Entry) -> tuple[int, int] | None:
     return None
 
 
-def pyramids(
-    pictures: Sequence[Entry], scale: int, folder: str = "", channels: int = 3, eight_bits: bool = False
-) -> list[list[Level]]:
-    """Each entry's pyramid, after making those that the cache lacks."""
+def root(folder: str = "") -> pathlib.Path:
+    """What `data.cache` names."""
     if storage.is_remote(folder):
         raise UserError(f"--config.data.cache must be on a local disk, not {folder}.")
-    root = pathlib.Path(folder).expanduser() if folder else storage.cache_root() / "pictures"
-    root.mkdir(parents=True, exist_ok=True)
-    cache = _Cache(root, scale, channels, eight_bits)
+    return pathlib.Path(folder).expanduser() if folder else storage.cache_root() / "pictures"
+
+
+def pyramids(
+    pictures: Sequence[Entry],
+    scale: int,
+    folder: str = "",
+    channels: int = 3,
+    part_of: Sequence[Sequence[Level]] = (),
+) -> list[list[Level]]:
+    """Each entry's pyramid, after making those that the cache lacks.
+
+    They are one set, with one white unless an entry states its own. It also holds the pyramids `part_of`.
+    """
+    cache = _Cache(root(folder), scale, channels)
+    cache.root.mkdir(parents=True, exist_ok=True)
     found = entries.each(cache.find, pictures, "Checking")
     # At least: pictures that are decoded again take their old room, and deep ones take more.
-    new = [entry for entry in pictures if not (root / _digest(entry.place)).exists()]
+    new = [entry for entry in pictures if not (cache.root / digest(entry.place)).exists()]
     needed = sum(math.prod(size(entry) or (0,)) for entry in new) * channels * 4 / 3
-    if needed > (free := shutil.disk_usage(root).free):
-        raise UserError(
-            f"The decoded pictures need {needed / 1e9:.2f} GB in {root}, which has "
-            f"{free / 1e9:.2f} GB free. Make room, or name another disk with --config.data.cache."
-        )
+    disk.check_room(cache.root, needed, "the decoded pictures", "--config.data.cache")
     made = entries.each(lambda i: found[i] or cache.fill(pictures[i]), range(len(pictures)), "Decoding")
+    whites = depth.of_set((levels[0].dtype, levels[0].white) for levels in (*made, *part_of))
+
+    def finished(level: Level, entry: Entry, factor: int) -> Level:
+        peak = depth.peak(dtype := np.dtype(level.dtype), entry.white)
+        white = peak if entry.white else whites[dtype]
+        return dataclasses.replace(level, white=white, peak=peak, upright=entry.upright, factor=factor)
+
     return [
-        [
-            dataclasses.replace(level, upright=entry.upright, factor=factor)
-            for level, factor in zip(levels, pyramid.reductions(scale), strict=True)
-        ]
+        [finished(level, entry, n) for level, n in zip(levels, pyramid.reductions(scale), strict=True)]
         for entry, levels in zip(pictures, made, strict=True)
     ]

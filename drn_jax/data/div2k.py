@@ -3,7 +3,6 @@
 import io
 import logging
 import pathlib
-import shutil
 import zipfile
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +12,7 @@ import requests
 import tensorflow_datasets as tfds
 from etils import epath
 
-from drn_jax.data import download, staging
+from drn_jax.data import disk, download, staging
 from drn_jax.data.download import Archive
 from drn_jax.errors import UserError
 from drn_jax.imaging.io import files
@@ -37,11 +36,7 @@ _COPIES = 2  # On disk beside the zip: TFDS's shuffle buckets and its records.
 
 
 def _check_room(folder: pathlib.Path, needed: int) -> None:
-    if needed > (free := shutil.disk_usage(folder).free):
-        raise UserError(
-            f"DIV2K needs {needed / 1e9:.1f} GB in {folder}, which has {free / 1e9:.1f} GB free. Make room, "
-            "or name another disk with --config.data.tfds_dir; for a bucket, with $DRN_JAX_CACHE."
-        )
+    disk.check_room(folder, needed, "DIV2K", "--config.data.tfds_dir; for a bucket, with $DRN_JAX_CACHE")
 
 
 def _zip(archive: Archive, home: epath.Path, folder: pathlib.Path) -> epath.Path:

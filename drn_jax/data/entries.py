@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import dataclasses
-import errno
 import functools
 import hashlib
 import os
@@ -10,10 +9,12 @@ import pathlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, TypeVar
 
+import numpy as np
 from etils import epath
 
 from drn_jax import progress, storage
 from drn_jax.errors import UserError
+from drn_jax.imaging import depth
 from drn_jax.imaging.io import files
 
 _Item = TypeVar("_Item")
@@ -33,6 +34,11 @@ class Entry:
     known_size: tuple[int, int] | None = None
     own_lr: bool = False  # Its LR file is the user's own, and no degradation stands in for it.
     upright: bool = False  # Its crops are neither turned nor mirrored.
+    white: float = 0  # As the user states it, for 16 bits and floats.
+    # What a run's record may say of a file; see `manifest`.
+    bands: int | None = None  # Only the first so many are read.
+    eight_bits: bool = False  # It is rounded to them.
+    trusted: bool = False  # Neither its range nor its LR files are checked.
 
     @functools.cached_property
     def size(self) -> tuple[int, int]:
@@ -44,6 +50,21 @@ class Entry:
     def read(self) -> files.Picture:
         with self.open() as stream:
             return files.decode(stream, self.place)
+
+    def pixels(self) -> np.ndarray:
+        """[H, W, C] of the file's own type, without alpha."""
+        pixels = self.read().colour[..., : self.bands]
+        if not self.trusted:
+            depth.check(pixels, self.white, self.place)
+        if not self.eight_bits:
+            return pixels
+        levels = depth.to_levels(pixels, depth.peak(pixels.dtype, self.white))
+        return depth.from_levels(levels, 255, np.dtype(np.uint8))
+
+    def stating(self, white: float | None) -> "Entry":
+        """With that white, for its LR files too."""
+        shrunk = {factor: lr.stating(white) for factor, lr in self.shrunk.items()}
+        return dataclasses.replace(self, white=white, shrunk=shrunk) if white else self
 
 
 def stamp(path: epath.PathLike) -> str:
@@ -80,7 +101,7 @@ def each(
         try:
             return work(item), None
         except (UserError, OSError) as error:
-            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            if storage.is_full(error):
                 raise
             return None, str(error)
 

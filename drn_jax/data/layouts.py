@@ -1,8 +1,10 @@
-"""Tells HR folders from LR folders by the names that people give them."""
+"""Tells HR folders from LR folders, and training splits from held-out ones, by the names that people give."""
 
+import contextlib
 import itertools
 import pathlib
 import re
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from etils import epath
@@ -15,7 +17,8 @@ _RES = "[ _-]?res(?:olution)?"
 HR = re.compile(rf"(?<![a-z])(?:hr|gt|hq|high{_RES}|ground[ _-]?truth)(?:mod\d+)?(?![a-z])", re.IGNORECASE)
 LR = re.compile(rf"(?<![a-z])(?:lr|lq|low{_RES})(?=[^a-z]|$|(?:bic?|bd|dn)?x\d|b[id]\b)", re.IGNORECASE)
 _OFFICIAL_HR = re.compile(r"(.+_)?HR")
-_RUN_FIGURES = ("comparison.png", "kernel.png", "before_after.png")
+RUN_FIGURES = ("comparison.png", "kernel.png", "before_after.png")
+_TRAINING, _HELD_OUT = (re.compile(f"(?:{x})(?:ing|sets?)?") for x in ("train", "e?val|valid(?:ation)?|test"))
 _NAME_THEM = "Name the HR folder itself, and for pairs give the LR one as --config.data.train_lr or eval_lr."
 
 
@@ -64,23 +67,29 @@ def _lr_beside(hr: epath.Path) -> list[epath.Path]:
     return sorted(path for path in hr.parent.iterdir() if is_lr(path) and path.is_dir())
 
 
-def parts(root: epath.Path, pairing: bool) -> list[Part]:
+def is_workdir(folder: epath.Path) -> bool:
+    with contextlib.suppress(OSError):
+        return b'"format_version"' in (folder / "config.json").read_bytes()
+    return False
+
+
+def parts(root: epath.Path, pairing: bool, skip: Callable[[epath.Path], bool] | None = None) -> list[Part]:
     """The pictures below `root` in a fixed order, without those in LR folders beside an HR folder.
 
-    When `pairing`, an LR folder that goes with no HR folder is refused.
+    When `pairing`, an LR folder that goes with no HR folder is refused. Folders to `skip` are not entered.
     """
     beside = {root: _lr_beside(root)} if pairing and is_hr(root) else {}
 
     def choose(children: list[epath.Path]) -> list[epath.Path]:
-        if any(path.name == "config.json" for path in children):  # A workdir's figures are not data.
-            children = [path for path in children if path.name not in _RUN_FIGURES]
+        if any(path.name == "config.json" and is_workdir(path.parent) for path in children):
+            children = [path for path in children if path.name not in RUN_FIGURES]
+        if skip:
+            children = [path for path in children if not (path.is_dir() and skip(path))]
         hr = [path for path in children if is_hr(path) and path.is_dir()]
         lr = [path for path in children if (hr or pairing) and is_lr(path) and path.is_dir()]
-        if len(hr) > 1 and any(re.search("valid|test", path.name) for path in hr):
-            raise UserError(f"{hr[0].parent} holds {' and '.join(p.name for p in hr)}. Name one of them.")
         beside.update({path: [] for path in hr})
         for path in lr if pairing else ():
-            if files.find(path):
+            if files.find(path, choose=lambda inner: [p for p in inner if not (skip and skip(p))]):
                 beside[_owner(path, hr)].append(path)
         return [path for path in children if path not in lr]
 
@@ -92,18 +101,31 @@ def parts(root: epath.Path, pairing: bool) -> list[Part]:
     return [Part(key, list(group), beside.get(key, [])) for key, group in itertools.groupby(found, home)]
 
 
-def parts_as_in_0_2(root: epath.Path) -> list[Part]:
-    """For runs that version 0.2 began: it knew the official layout and no other."""
+def _words(name: str) -> list[str]:
+    """`DIV2K_valHR` has div, k, val and hr."""
+    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
-    def choose(children: list[epath.Path]) -> list[epath.Path]:
-        official = any(is_official(path) and path.is_dir() for path in children)
-        return [path for path in children if not (official and re.search(r"(^|_)LR(_|$)", path.name))]
 
-    groups = itertools.groupby(files.find(root, choose=choose), lambda path: path.parent)
-    return [
-        Part(home, list(group), [lr] if (lr := official_lr(home)) and lr.is_dir() else [])
-        for home, group in groups
-    ]
+def check_one_split(root: epath.Path, pictures: Sequence[epath.Path]) -> None:
+    """Refuses held-out pictures beside others.
+
+    A name that only mentions a test, as `driving test` does, counts where it is that of HR pictures or
+    another folder is for training.
+    """
+    folders = {path.parent.relative_to(root): None for path in pictures}
+    words = {folder: [_words(name) for name in folder.parts] for folder in folders}
+    training = any(_TRAINING.fullmatch(word) for path in words.values() for name in path for word in name)
+    splits: dict[str, pathlib.PurePath] = {}
+    for folder, path in words.items():
+        sure = training or any(is_hr(pathlib.PurePath(name)) for name in folder.parts)
+        held = (_HELD_OUT.fullmatch(word) for name in path if sure or len(name) == 1 for word in name)
+        splits.setdefault(next((match[0][:3] for match in held if match), ""), folder)
+    if len(splits) > 1:
+        names = [folder.as_posix() if folder.parts else "pictures of its own" for folder in splits.values()]
+        raise UserError(
+            f"{root} holds {' and '.join(names)}, which are different splits. Name one of them, as "
+            "--config.data.train and --config.data.eval each do, or several with commas between them."
+        )
 
 
 def at_factor(lr: epath.Path, factor: int) -> epath.Path | None:

@@ -8,28 +8,26 @@ from ml_collections import ConfigDict
 
 from drn_jax.data import cache, drawing, drawn
 from drn_jax.data.batches import Batches
-from drn_jax.data.pairs import through_rgb8
 from drn_jax.errors import UserError
-from drn_jax.imaging import damage, degradations
+from drn_jax.imaging import catalogue, damage, degradations
 
-_OF_ANY_PICTURE = ("nearest", "bd")  # The other degradations know only 8-bit RGB.
 _PAGES = 24
 
 
 def degradation(name: str, estimated: degradations.Degrade | None) -> degradations.Degrade | None:
-    if name == "estimate" and estimated is None:
+    """What `data.degradation` names. None is bicubic, which the cache holds ready."""
+    if name != "estimate":
+        return None if name == "bicubic" else catalogue.DEGRADATIONS[name]
+    if estimated is None:
         raise UserError("This config estimates a degradation from LR pictures: use it with `drn-jax adapt`.")
-    degrade = estimated if name == "estimate" else damage.for_training(name)
-    return degrade if degrade is None or name in _OF_ANY_PICTURE else functools.partial(through_rgb8, degrade)
+    return catalogue.of_rgb8(estimated)
 
 
 def _drawn_pages(config: ConfigDict, count: int) -> Batches:
     """Adapting to photos alone would undo what the weights know of print and line art."""
     model, degrade = config.model, functools.partial(damage.wild, video=False)  # Video needs an extra.
     pyramids = cache.pyramids(drawn.pages(str(_PAGES)), model.scale, config.data.cache, model.channels)
-    return Batches(
-        pyramids, config.seed, count, config.crop, functools.partial(through_rgb8, degrade), (), 0, 3
-    )
+    return Batches(pyramids, config.seed, count, config.crop, catalogue.of_rgb8(degrade), (), 0, 3)
 
 
 def batches(

@@ -1,134 +1,102 @@
-"""An HR picture with its LR one: matched by name, read at their own depth, and checked to be of one scene."""
+"""An HR picture with its LR one: read at their own depth, checked to belong together, and scored."""
 
-import collections
-import dataclasses
-import logging
-import math
-import posixpath
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
-from etils import epath
 
-from drn_jax.data import entries, layouts
+from drn_jax.data import likeness
 from drn_jax.data.entries import Entry
 from drn_jax.errors import UserError
 from drn_jax.imaging import depth, resize, scores
-from drn_jax.imaging.io import files
 
-_log = logging.getLogger(__name__)
-_THUMBNAILS = (48, 24, 12, 6)  # Sides. The small ones see past noise, blur and a shift.
-_NOISE = 24  # Grey levels of it in an LR pixel that are no sign of another scene.
+# Of one picture's (sr, hr): whole float32 [H, W, C] arrays on the 0-255 scale.
+Metrics = Mapping[str, Callable[[np.ndarray, np.ndarray], float]]
+_OTHER_RANGE = 3  # Times as bright. Ranges differ by two bits or more.
 
 
 class Pair(NamedTuple):
-    """Of one type, uint8, uint16 or float32, and one number of channels."""
+    """Of one type, uint8, uint16 or float32, and one number of channels. See `depth` for the range."""
 
     lr: np.ndarray
     hr: np.ndarray
-    white: float  # The value, in both, that a network sees as 255.
+    white: float = 255
+    peak: float = 255
+
+    @classmethod
+    def degraded(
+        cls, hr: np.ndarray, degrade: Callable[[np.ndarray], np.ndarray], white: float, peak: float
+    ) -> "Pair":
+        """With the LR picture that `degrade` makes of `hr` on the 0-255 scale."""
+        return cls(depth.held(depth.on_levels(degrade, hr, white), hr, white), hr, white, peak)
 
     @property
     def scale(self) -> int:
         return len(self.hr) // len(self.lr)
 
     def bicubic(self) -> np.ndarray:
-        return made(lambda lr: resize.enlarge(lr, self.scale), self.lr, self.white)
+        return depth.on_levels(lambda lr: resize.enlarge(lr, self.scale), self.lr, self.white)
 
-    def scores(self, sr: np.ndarray) -> tuple[float, float]:
-        """PSNR and SSIM."""
-        return scores.psnr(sr, self.hr, self.scale, self.white), scores.ssim(
-            sr, self.hr, self.scale, self.white
+    def scores(self, sr: np.ndarray, metrics: Metrics | None = None) -> dict[str, float]:
+        """By name: psnr, ssim and each of the `metrics`."""
+        sr = depth.held(sr, self.hr, self.white)
+        found = {f.__name__: f(sr, self.hr, self.scale, self.peak) for f in (scores.psnr, scores.ssim)}
+        for name, metric in (metrics or {}).items():
+            value = metric(*(depth.to_levels(x, self.peak) for x in (sr, self.hr)))
+            if np.size(value) != 1 or np.asarray(value).dtype == object:
+                raise UserError(f"The metric {name} must give one number for a picture, not {value!r:.60}.")
+            found[name] = float(np.asarray(value).item())
+        return found
+
+
+def is_blank(hr: np.ndarray, scale: int, white: float) -> bool:
+    """What is scored of it varies by under half a grey level, so that any method scores 55 to 100 dB."""
+    inner = depth.without_far(hr[scale:-scale, scale:-scale], white)
+    return bool(scores.planes(inner, 0, white).std(axis=(0, 1)).max() < 0.5)
+
+
+def converted(pixels: np.ndarray, stated: float | None, dtype: np.dtype, peak: float) -> np.ndarray:
+    """In another type, whose `peak` takes the place of theirs."""
+    if pixels.dtype == dtype:
+        return pixels
+    return depth.from_levels(depth.to_levels(pixels, depth.peak(pixels.dtype, stated)), peak, dtype)
+
+
+def comparable(pixels: np.ndarray, stated: float | None) -> np.ndarray:
+    """Grey, with its peak at 255, and without far values."""
+    usual = depth.without_far(pixels, depth.white(pixels, stated))
+    return likeness.grey(depth.to_levels(usual, depth.peak(pixels.dtype, stated)))
+
+
+def check_together(
+    other: np.ndarray, hr: np.ndarray, stated: float | None, name: str, hr_name: str, scene: bool = True
+) -> None:
+    """Refuses a picture that is not on `hr`'s range or, if asked, not of its `scene` or in line with it."""
+    ours, theirs = comparable(other, stated), comparable(hr, stated)
+    gain = 1 if other.dtype == hr.dtype == np.uint8 else likeness.gain(ours, theirs)
+    if not 1 / _OTHER_RANGE < gain < _OTHER_RANGE:
+        remedy = f"State the deeper one's with {depth.FLAG}, or save" if other.dtype != hr.dtype else "Save"
+        raise UserError(
+            f"{name} is {max(gain, 1 / gain):.0f} times {'darker' if gain < 1 else 'brighter'} than "
+            f"{hr_name}, so white lies elsewhere in it. {remedy} both with one range, "
+            "as --white then states it."
+        )
+    if not scene:
+        return
+    seen = depth.peak(hr.dtype, stated) / depth.white(hr, stated)
+    ours, theirs = ours * seen, theirs * seen
+    if not likeness.same_scene(ours, theirs):
+        raise UserError(
+            f"{name} and {hr_name} show different pictures, or one is turned. Mend the pair, or remove both."
+        )
+    if len(other) < len(hr) and (shift := likeness.shift(ours, theirs)):
+        raise UserError(
+            f"{name} is out of line with {hr_name}, by about {shift[1]:g} HR pixels across and {shift[0]:g} "
+            "down. Align the pair, or remove both."
         )
 
 
-def _keys(name: str, factor: int) -> tuple[str, ...]:
-    """What a file may be known by, closest first. `a_HR.tif`, `a_LR4.png` and `ax4.png` all end as `a`."""
-    stem = posixpath.splitext(name)[0]
-    bare = re.sub(
-        f"(?:{layouts.HR.pattern}|{layouts.LR.pattern})(?:{factor}$)?", "", stem, flags=re.IGNORECASE
-    )
-    return name, stem, re.sub("[ _-]", "", re.sub(rf"x{factor}[a-z]?[ _-]*$", "", bare.lower()))
-
-
-def match(
-    pictures: Sequence[Entry], names: Sequence[str], folder: epath.Path, factor: int, own: bool
-) -> list[Entry]:
-    """The pictures, each with the file below `folder` that has its name as its LR at `factor`."""
-    found, known = files.find(folder), collections.defaultdict(list)
-    for path in found:
-        for rank, key in enumerate(_keys(path.relative_to(folder).as_posix(), factor)):
-            known[rank, key].append(path)
-
-    def partner(name: str) -> epath.Path:
-        keys = _keys(name, factor)
-        paths = next(filter(None, map(known.get, [(1, f"{keys[1]}x{factor}"), *enumerate(keys)])), [])
-        if len(paths) != 1:
-            remedy = "Give it one, of its own name" + ", or remove that folder to have LR made" * (not own)
-            raise UserError(f"{name} has {len(paths) or 'no'} LR files in {folder}. {remedy}.")
-        return paths[0]
-
-    partners = entries.each(partner, names, "Pairing", threads=1)
-    if spare := sorted(set(found) - set(partners)):
-        _log.warning("%d file(s) of %s, such as %s, have no HR picture.", len(spare), folder, spare[0].name)
-    shrunk = entries.each(lambda path: entries.from_file(path, path.name), partners, "Listing")
-    return [
-        dataclasses.replace(hr, shrunk={**hr.shrunk, factor: lr}, own_lr=own)
-        for hr, lr in zip(pictures, shrunk, strict=True)
-    ]
-
-
-def _white_beside(pixels: np.ndarray, other: np.ndarray, white: float) -> float:
-    """Where white lies in `pixels`, to the nearest bit, if they are as bright as `other` with its `white`."""
-    ours, theirs = (float(np.abs(x).mean(dtype=np.float64)) for x in (pixels, other))
-    if pixels.dtype == np.uint8 or not (ours and theirs):
-        return depth.white(pixels)
-    top = 2.0 ** round(math.log2(white * ours / theirs))
-    return top - 1 if top >= 256 else top
-
-
-def converted(pixels: np.ndarray, hr: np.ndarray, white: float) -> np.ndarray:
-    """A picture of the same scene as `hr`, in its type."""
-    if pixels.dtype == hr.dtype:
-        return pixels
-    return depth.from_levels(depth.to_levels(pixels, _white_beside(pixels, hr, white)), white, hr.dtype)
-
-
-def made(make: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray, white: float) -> np.ndarray:
-    """For pixels of any depth, `make`, which takes and gives uint8 or float32 on the 0-255 scale."""
-    if pixels.dtype == np.uint8:
-        return make(pixels)
-    return depth.from_levels(make(depth.to_levels(pixels, white)), white, pixels.dtype)
-
-
-def through_rgb8(degrade: Callable[..., np.ndarray], hr: np.ndarray, *arguments: object) -> np.ndarray:
-    """For grey and float32 pictures too, a degradation that knows only uint8 RGB, as codecs do."""
-    if hr.shape[2] not in (1, 3):
-        raise UserError(f"This degradation knows only RGB and grey, not {hr.shape[2]} bands. Use bicubic.")
-    lr = degrade(resize.with_channels(hr if hr.dtype == np.uint8 else resize.to_uint8(hr), 3), *arguments)
-    return resize.with_channels(lr.astype(hr.dtype, copy=False), hr.shape[2])
-
-
-def _edges(image: np.ndarray) -> np.ndarray:
-    return np.concatenate([(step := np.diff(image, axis=axis).ravel()) - step.mean() for axis in (0, 1)])
-
-
-def alike(pair: Pair) -> bool:
-    """Whether both show one scene: their thumbnails have the same edges, or are nearly equal."""
-    size = [min(length, 4 * _THUMBNAILS[0]) for length in pair.lr.shape[:2]]
-    both = [resize.bicubic(x, *size).mean(axis=2, keepdims=True) * 255 / pair.white for x in pair[:2]]
-    for side in (side for side in _THUMBNAILS[:-1] if side <= min(size)):
-        ours, theirs = (_edges(resize.bicubic(x, side, side)) for x in both)
-        if np.mean(ours * theirs) >= 0.5 * ours.std() * theirs.std() > 0:
-            return True
-    lr, hr = (resize.bicubic(x, _THUMBNAILS[-1], _THUMBNAILS[-1]) for x in both)
-    allowed = 0.4 * hr.std() + _NOISE * _THUMBNAILS[-1] / min(size)
-    return min(size) < _THUMBNAILS[-2] or hr.std() < allowed or np.sqrt(np.mean((lr - hr) ** 2)) < allowed
-
-
-def check_sizes(entry: Entry) -> None:
+def _check_sizes(entry: Entry) -> None:
     for factor, lr in entry.shrunk.items():
         if any(abs(small * factor - big) >= factor for small, big in zip(lr.size, entry.size, strict=True)):
             raise UserError(
@@ -138,30 +106,17 @@ def check_sizes(entry: Entry) -> None:
 
 
 def read(
-    entry: Entry, scale: int, channels: int | None = None, eight_bits: bool = False
-) -> tuple[np.ndarray, dict[int, np.ndarray], float]:
-    """The whole HR picture, its LR files by factor, and the white that they share.
-
-    The LR pictures fit HR cut to a multiple of `scale`. `eight_bits` is how version 0.2 read them.
-    """
-    check_sizes(entry)
-    hr, *shrunk = (x.read().rgb() if eight_bits else x.read().colour for x in (entry, *entry.shrunk.values()))
-    given = dict(zip(entry.shrunk, shrunk, strict=True))
-    whites = [
-        depth.white(lr) if lr.dtype == hr.dtype else _white_beside(hr, lr, depth.white(lr))
-        for lr in given.values()
-    ]
-    white, hr = (
-        max([depth.white(hr), *whites]),
-        resize.with_channels(hr, channels or hr.shape[2], entry.place),
-    )
-    whole = resize.crop_to_multiple(hr, scale)
-    for factor, lr in given.items():
-        lr = converted(lr[: len(whole) // factor, : whole.shape[1] // factor], hr, white)
-        given[factor] = resize.with_channels(lr, hr.shape[2], entry.shrunk[factor].place)
-        if not eight_bits and not alike(Pair(given[factor], whole, white)):
-            raise UserError(
-                f"{entry.shrunk[factor].place} and {entry.place} show different pictures, or one is turned. "
-                "Mend the pair, or remove both."
-            )
-    return hr, given, white
+    entry: Entry, scale: int, channels: int | None = None, check: bool = True
+) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+    """The whole HR picture, and by factor its LR files, in its type and fit to its multiple of `scale`."""
+    _check_sizes(entry)
+    hr = entry.pixels()
+    hr = resize.with_channels(hr, channels or hr.shape[2], entry.place)
+    whole, given = resize.crop_to_multiple(hr, scale), {}
+    for factor, file in entry.shrunk.items():
+        lr = file.pixels()[: len(whole) // factor, : whole.shape[1] // factor]
+        in_type = converted(lr, file.white, hr.dtype, depth.peak(hr.dtype, entry.white))
+        given[factor] = resize.with_channels(in_type, hr.shape[2], file.place)
+        if check and not entry.trusted:
+            check_together(lr, whole, entry.white, file.place, entry.place)
+    return hr, given

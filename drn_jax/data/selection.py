@@ -3,25 +3,27 @@
 import hashlib
 import logging
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from drn_jax.data import cache, entries, sources
+from drn_jax.data import cache, copies, entries, manifest, pairs, sources
 from drn_jax.data.entries import Entry
 from drn_jax.errors import UserError
-from drn_jax.imaging import scores
+from drn_jax.imaging import catalogue, depth, resize, scores
 
 _log = logging.getLogger(__name__)
+_Item = TypeVar("_Item")
 _AUTO_VALIDATION = {"tfds:div2k": "tfds:div2k:validation", "samples:train": "samples:held_out"}
 
 
 class Chosen(NamedTuple):
     training: list[Entry]
-    validation: list[Entry]
-    # How many of data.train's are kept out of training. None for a run that version 0.2 began.
-    held_out: int | None
+    validation: dict[str, list[Entry]]  # By set.
+    # "held_out": how many of data.train's pictures are kept out of training. With "files", the run lists
+    # them as `manifest` has it: under "training", "held_out", and by source under "validation".
+    kept: dict[str, Any]
 
 
 class Decoded(NamedTuple):
@@ -31,13 +33,13 @@ class Decoded(NamedTuple):
     kept: dict[str, Any]  # What a resumed run gives `choose`.
 
 
-def _fits(entry: Entry, side: int) -> bool:
+def fits(entry: Entry, side: int) -> bool:
     return min(cache.size(entry) or (side,)) >= side
 
 
 def _large_enough(pictures: list[Entry], side: int, purpose: str) -> list[Entry]:
-    fitting = entries.each(lambda entry: _fits(entry, side), pictures, "Measuring")
-    small = [entry.place for entry, fits in zip(pictures, fitting, strict=True) if not fits]
+    fitting = entries.each(lambda entry: fits(entry, side), pictures, "Measuring")
+    small = [entry.place for entry, large in zip(pictures, fitting, strict=True) if not large]
     if not any(fitting):
         remedy = "Name larger pictures" + (", or lower --config.crop" if purpose == "training" else "")
         raise UserError(
@@ -48,87 +50,122 @@ def _large_enough(pictures: list[Entry], side: int, purpose: str) -> list[Entry]
             "Leaving out %d of %d %s pictures, smaller than %d×%d:\n  %s",
             *(len(small), len(pictures), purpose, side, side, "\n  ".join(small)),
         )
-    return [entry for entry, fits in zip(pictures, fitting, strict=True) if fits]
+    return [entry for entry, large in zip(pictures, fitting, strict=True) if large]
 
 
-def _validation_source(data: ConfigDict) -> str:
-    names = _AUTO_VALIDATION.get(data.train.split(",")[0], "") if data.eval == "auto" else data.eval
-    if data.eval_lr and not names:
-        raise UserError("--config.data.eval_lr needs its HR pictures. Name them with --config.data.eval.")
-    return names
+def own_validation(train: str) -> str:
+    """The source that goes with the first of these, if there is one."""
+    return _AUTO_VALIDATION.get(train.split(",")[0], "")
+
+
+def spread(items: list[_Item], count: int) -> list[_Item]:
+    return items[:: max(1, len(items) // count)][:count] if count else []
+
+
+def _listed(text: str, lr: str, config: ConfigDict) -> dict[str, list[Entry]]:
+    data = config.data
+    found = sources.each(text, config.model.scale, data.tfds_dir, lr)
+    found = {name: [entry.stating(data.white) for entry in pictures] for name, pictures in found.items()}
+    for name in filter(sources.is_folder, found):
+        copies.check(found[name], name, data.cache)
+    return found
+
+
+def _named_sets(text: str, config: ConfigDict, files: dict[str, list]) -> dict[str, list[Entry]]:
+    """By what they are called in the logs."""
+    data, named = config.data, sources.split(text)
+    lr = sources.split(data.eval_lr) if data.eval_lr else [""] * len(named)
+    if files and len(lr) == len(named):
+        found = {}
+        for name, folder in zip(named, lr, strict=True):
+            if name in files:
+                found[name] = manifest.pictures(files[name], [name], [folder], config.model.scale, "")
+            else:
+                found |= _listed(name, folder, config)
+    else:
+        found = _listed(text, data.eval_lr, config)
+    labels = list(map(sources.label, found))
+    return dict(zip(labels, found.values(), strict=True)) if len(set(labels)) == len(labels) else found
+
+
+def _split(config: ConfigDict, kept: dict[str, Any] | None, smallest: int) -> tuple[list[Entry], list[Entry]]:
+    """The pictures of `data.train`: those to train on, and those that are held out."""
+    data = config.data
+    if files := (kept or {}).get("files"):
+        where = sources.split(data.train), sources.split(data.train_lr), config.model.scale, data.tfds_dir
+        return manifest.pictures(files["training"], *where), manifest.pictures(files["held_out"], *where)
+    listed = [entry for pictures in _listed(data.train, data.train_lr, config).values() for entry in pictures]
+    training = _large_enough(listed, config.crop, "training")
+    spare, count = [entry for entry in training if fits(entry, smallest)], kept["held_out"] if kept else 0
+    if not kept and data.eval == "auto" and not own_validation(data.train) and len(training) > 1:
+        count = min(data.eval_pictures or 10, max(1, len(training) // 10))
+    held_out = spread(spare, count)
+    return [entry for entry in training if entry not in held_out] or training, held_out
 
 
 def choose(config: ConfigDict, earlier: dict[str, Any] | None, adapting: bool) -> Chosen:
-    """Lists the pictures, and downloads any that need it. `earlier` is the record of a run to resume."""
-    data, scale = config.data, config.model.scale
+    """Lists the pictures, and downloads any that need it. `earlier` is what a run to resume has `kept`."""
+    data, auto = config.data, config.data.eval == "auto"
     if not data.train.strip(", "):
         raise UserError("--config.data.train is empty. Name a folder of pictures, or tfds:NAME.")
-    if config.model.channels not in (1, 3) and data.degradation not in ("bicubic", "nearest", "bd"):
-        raise UserError(
-            f"The degradation {data.degradation} knows only RGB and grey, not {config.model.channels} bands. "
-            "Set --config.data.degradation to bicubic, nearest or bd."
-        )
-    if old := earlier is not None and earlier.get("held_out") is None:
-        _log.info(
-            "Version 0.2 began this run, so it keeps its split, reads pictures at 8 bits, and takes LR "
-            "files from the official layout alone."
-        )
-    names, smallest = _validation_source(data), 3 * scale + scores.SSIM_WINDOW
+    # An estimate, the one that is not in the table, is of RGB as `real` is.
+    catalogue.DEGRADATIONS.get(data.degradation, catalogue.DEGRADATIONS["real"]).check(config.model.channels)
+    text, smallest = (
+        own_validation(data.train) if auto else data.eval,
+        3 * config.model.scale + scores.SSIM_WINDOW,
+    )
+    if data.eval_lr and not text:
+        raise UserError("--config.data.eval_lr needs its HR pictures. Name them with --config.data.eval.")
+    files = (earlier or {}).get("files", {}).get("validation", {})
 
-    def resolve(source: str, lr: str) -> list[Entry]:
-        return sources.resolve(source, scale, data.tfds_dir, lr, "0.2" if old else "all")
-
-    named = [] if "tfds:" in names else resolve(names, data.eval_lr)  # Mistakes before downloads.
-    training = _large_enough(resolve(data.train, data.train_lr), config.crop, "training")
-    named = named or resolve(names, data.eval_lr)
-
-    spare = [entry for entry in training if old or _fits(entry, smallest)]
-    if earlier and not old:
-        count = earlier["held_out"]
-    elif data.eval == "auto" and not names and len(training) > 1 and (adapting or not old):
-        count = min(data.eval_pictures or 10, max(1, len(training) // 10), len(spare))
-    else:
-        count = 0
-    held_out = spare[:: max(1, len(spare) // count)][:count] if count else []
+    local = all(map(sources.is_folder, sources.split(text)))
+    named = _named_sets(text, config, files) if local else {}  # Mistakes before downloads.
+    training, held_out = _split(config, earlier, smallest)
+    named = named or _named_sets(text, config, files)
     if held_out:
         _log.info("Kept out of training, for validation: %s.", ", ".join(entry.name for entry in held_out))
-        training = [entry for entry in training if entry not in held_out] or training
-    validation = (named or (held_out if data.eval == "auto" else []))[: data.eval_pictures or None]
-    if not validation:
+    if auto:
+        named = named or ({"held_out": held_out} if held_out else {})
+        named = {name: pictures[: data.eval_pictures or None] for name, pictures in named.items()}
+    if not named:
         _log.info("No validation: name pictures for it with --config.data.eval.")
     if data.degradation != "bicubic" and (own := sum(entry.own_lr for entry in training)):
         _log.warning("%d picture(s) keep their own LR, and data.degradation is not applied to them.", own)
-    return Chosen(
-        training, validation and _large_enough(validation, smallest, "validation"), None if old else count
-    )
+    validation = {name: _large_enough(pictures, smallest, "validation") for name, pictures in named.items()}
+    return Chosen(training, validation, earlier or {"held_out": len(held_out)})
 
 
-def _summary(items: Sequence[object]) -> str:
+def summary(items: Sequence[object]) -> str:
     return f"{len(items)} ({hashlib.sha256(ascii(list(items)).encode()).hexdigest()[:12]})"
 
 
-def _middle_row(picture: cache.Level | np.ndarray) -> tuple:
-    """How version 0.2 told pictures apart."""
-    middle, width = picture.shape[0] // 2, picture.shape[1]
-    row = picture.cut(middle, 0, middle + 1, width) if isinstance(picture, cache.Level) else picture[middle]
-    return picture.shape, hashlib.sha256(row.tobytes()).hexdigest()
+def _not_blank(pictures: list[Entry], pyramids: list[list[cache.Level]]) -> list[list[cache.Level]]:
+    def is_blank(levels: list[cache.Level]) -> bool:
+        scale = levels[0].factor
+        return pairs.is_blank(resize.crop_to_multiple(levels[-1].pixels(), scale), scale, levels[0].white)
+
+    blank = entries.each(is_blank, pyramids, "Checking")
+    if names := [entry.place for entry, flat in zip(pictures, blank, strict=True) if flat]:
+        _log.warning("Left out of validation, since they are blank: %s.", ", ".join(names))
+    return [levels for levels, flat in zip(pyramids, blank, strict=True) if not flat]
 
 
 def decode(chosen: Chosen, config: ConfigDict, unpaired: Sequence[np.ndarray]) -> Decoded:
     """The digests are of pixels, so they hold wherever the files are kept and whatever they are called."""
-    old, count, model = chosen.held_out is None, len(chosen.training), config.model
-    pyramids = cache.pyramids(
-        chosen.training + chosen.validation, model.scale, config.data.cache, model.channels, eight_bits=old
-    )
-    marks: list[tuple] = []
-    for entry, levels in zip(chosen.training, pyramids, strict=False):
-        if old and not entry.own_lr:
-            marks.append(_middle_row(levels[-1]))
-        else:
-            marks.append(
-                (levels[-1].shape, levels[-1].digest, model.scale in entry.shrunk and levels[0].digest)
-            )
-    lr = [_middle_row(x) if old else (x.shape, hashlib.sha256(x.tobytes()).hexdigest()) for x in unpaired]
-    inputs = {"training pictures": _summary(marks), "unpaired pictures": _summary(lr)}
-    validation = {"validation": pyramids[count:]} if chosen.validation else {}
-    return Decoded(pyramids[:count], validation, inputs, {"held_out": chosen.held_out})
+    scale, where = config.model.scale, (config.data.cache, config.model.channels)
+    training = cache.pyramids(chosen.training, scale, *where)
+    for dtype, white, peak in dict.fromkeys((x.dtype, x.white, x.peak) for x, *_ in training):
+        if white != peak:
+            _log.warning("The training set's %s pictures: %s", dtype, depth.doubt(white, peak))
+    validation = {
+        name: pyramids
+        for name, pictures in chosen.validation.items()
+        if (pyramids := _not_blank(pictures, cache.pyramids(pictures, scale, *where, part_of=training)))
+    }
+    marks = [
+        (levels[-1].shape, levels[-1].digest, scale in entry.shrunk and levels[0].digest)
+        for entry, levels in zip(chosen.training, training, strict=True)
+    ]
+    lr = [(x.shape, hashlib.sha256(x.tobytes()).hexdigest()) for x in unpaired]
+    inputs = {"training pictures": summary(marks), "unpaired pictures": summary(lr)}
+    return Decoded(training, validation, inputs, chosen.kept)

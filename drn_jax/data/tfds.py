@@ -1,6 +1,5 @@
 """Pictures from TensorFlow Datasets, read from ArrayRecord files without TensorFlow."""
 
-import errno
 import functools
 import importlib.util
 import io
@@ -9,6 +8,7 @@ import threading
 
 import tensorflow_datasets as tfds
 
+from drn_jax import storage
 from drn_jax.data import div2k, staging
 from drn_jax.data.entries import Entry, stamp
 from drn_jax.errors import UserError
@@ -29,7 +29,7 @@ def _prepared(name: str, data_dir: str | None) -> tfds.core.DatasetBuilder:
         OSError,
         ValueError,
     ) as error:
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        if storage.is_full(error):
             raise
         raise UserError(
             f"TFDS could not prepare {name} ({str(error).strip().splitlines()[0]}). Check the name; "

@@ -1,39 +1,45 @@
-"""The `eval` command: scores every method on every set, and writes tables and figures."""
+"""Scores every method on every set, and writes tables and figures: `eval` and `drn_jax.evaluate`."""
 
-import functools
 import json
 import logging
+import os
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from etils import epath
 
-from drn_jax import storage
-from drn_jax.data import entries
+from drn_jax import __version__, storage
+from drn_jax.data import entries, pairs, sources
 from drn_jax.errors import UserError
-from drn_jax.evaluation import methods, sets, table
-from drn_jax.evaluation.methods import Method
-from drn_jax.imaging import figures, scores
+from drn_jax.evaluation import sets, table
+from drn_jax.evaluation.methods import Enlarge, Method
+from drn_jax.evaluation.sets import Checked, Example
+from drn_jax.evaluation.table import Scores
+from drn_jax.imaging import catalogue, depth, figures, resize, scores
 from drn_jax.imaging.io import files
 
-Scores = dict[str, Any]  # The mean "psnr" and "ssim", and both for each of the "images".
+_KEYS = (  # Of scores.json, which no metric may take.
+    *(
+        "psnr",
+        "ssim",
+        "images",
+        "others",
+        "method",
+        "parameters",
+        "multiply_adds",
+        "dtype",
+        "device",
+        "weights",
+    ),
+    *("step", "seed", "experiment", "scale", "degradation", "protocol", "peak", "white", "blank", "version"),
+)
 
 
-class _Work(NamedTuple):
-    """One set at one scale."""
-
-    name: str
-    scale: int
-    degradation: str
-    pictures: dict[str, entries.Entry]
-
-
-def _figure(example: sets.Example, results: dict[str, np.ndarray]) -> np.ndarray:
+def _figure(example: Example, results: dict[str, np.ndarray]) -> np.ndarray:
     pair = example.pair
     views = {
-        "{}\n{:.2f} dB / {:.4f}".format(name, *pair.scores(sr)): figures.shown(sr, pair.white)
+        "{}\n{psnr:.2f} dB / {ssim:.4f}".format(name, **pair.scores(sr)): figures.shown(sr, pair.white)
         for name, sr in ({"bicubic": pair.bicubic()} | results).items()
     }
     hr = figures.shown(pair.hr, pair.white)
@@ -51,116 +57,129 @@ def _folders(contenders: Sequence[Method], out: epath.Path) -> dict[str, epath.P
     return {key: out / "pictures" / f"x{contenders[0].scale}" / name for key, name in names.items()}
 
 
-def _score_one(
-    example: sets.Example, contenders: Sequence[Method], out: epath.Path | None
-) -> dict[str, dict]:
-    results = {method.name: method.enlarge(example) for method in contenders}
-    if out:
-        figure = out / "figures" / example.set_name / f"{example.name}_x{example.pair.scale}.png"
-        files.write(figure, _figure(example, results))
-        suffix = ".tif" if example.hr.dtype.kind == "f" else ".png"
-        for name, folder in _folders(contenders, out).items():
-            files.write(folder / example.set_name / f"{example.name}{suffix}", results[name])
-    peak = {} if example.hr.dtype == np.uint8 else {"white": example.white}
-    return {
-        k: dict(zip(("psnr", "ssim"), example.pair.scores(sr), strict=True)) | peak
-        for k, sr in results.items()
-    }
-
-
-def _summed_up(images: Mapping[str, dict[str, dict]], method: Method) -> Scores:
-    each = {name: by_method[method.name] for name, by_method in images.items()}
-    return {k: float(np.mean([one[k] for one in each.values()])) for k in ("psnr", "ssim")} | {"images": each}
-
-
-def score(examples: Sequence[sets.Example], contenders: Sequence[Method]) -> dict[str, Scores]:
-    """By method. All must be of one scale."""
-    images = {example.name: _score_one(example, contenders, None) for example in examples}
-    return {method.name: _summed_up(images, method) for method in contenders}
-
-
-def _score_set(work: _Work, contenders: Sequence[Method], out: epath.Path | None) -> list[Scores]:
-    def one(name: str) -> dict[str, dict]:
-        pair = sets.pair(work.pictures[name], work.scale, work.degradation)
-        return _score_one(sets.Example(work.name, name, *pair), contenders, out)
-
-    done = entries.each(one, list(work.pictures), f"{work.name} ×{work.scale}", threads=1)
-    protocol = scores.protocol(work.scale, deep=any("white" in x for each in done for x in each.values()))
-    about = {"scale": work.scale, "degradation": work.degradation, "protocol": protocol}
-    images = dict(zip(work.pictures, done, strict=True))
-    return [
-        {"method": m.name, "parameters": m.parameters} | about | _summed_up(images, m) for m in contenders
-    ]
-
-
-def _tables(results: dict[str, list[Scores]]) -> str:
-    """One for each scale, kind of input and protocol."""
-    groups: dict[tuple, dict[str, table.Row]] = {}
-    for name, each in results.items():
-        for one in each:
-            rows = groups.setdefault((one["scale"], one["degradation"], one["protocol"]), {})
-            row = rows.setdefault(one["method"], table.Row(one["method"], {}, one["parameters"]))
-            row.scores[name] = one["psnr"], one["ssim"]
-    tables = []
-    for (scale, degradation, protocol), rows in groups.items():
-        names = [name for row in rows.values() for name in row.scores]
-        theirs = table.published(scale, "bicubic" if degradation == "files" else degradation)
-        theirs = theirs if set(names) & set(table.PAPER_SETS) else []
-        columns = list(dict.fromkeys([*(table.PAPER_SETS if theirs else ()), *names]))
-        origin = "the set's own LR files" if degradation == "files" else f"{degradation} input"
-        tables += [
-            f"×{scale}, {origin}. PSNR / SSIM on the {protocol}.",
-            table.render([*theirs, *rows.values()], columns),
-        ]
-    return "\n\n".join(tables)
-
-
-def _plan(found: dict[str, epath.Path], scales: Sequence[int], degradation: str | None) -> list[_Work]:
-    """Reads every picture once, so that all faults are named before any time goes into scoring."""
-    plan = []
-    for scale in scales:
-        for name, path in found.items():
-            pictures = sets.pictures(path, scale, degradation)
-            own = any(entry.own_lr for entry in pictures.values())
-            plan.append(_Work(name, scale, degradation or ("files" if own else "bicubic"), pictures))
-    checks = [
-        functools.partial(sets.check, e, w.scale, w.degradation) for w in plan for e in w.pictures.values()
-    ]
-    entries.each(lambda check: check(), checks, "Checking")
-    return plan
-
-
-def evaluate(
-    folders: Sequence[str],
-    weights: Sequence[str],
-    predictions: Sequence[str],
-    scale: int | None,
-    degradation: str | None,
-    self_ensemble: bool,
-    output: str | None,
+def _save(
+    example: Example, results: dict[str, np.ndarray], contenders: Sequence[Method], out: epath.Path
 ) -> None:
-    """With no `degradation`, a set's own pairs are scored as they are, and other LR is made by bicubic."""
-    found = sets.find(folders)
-    contenders = methods.choose(weights, predictions, scale, self_ensemble)
+    figure = out / "figures" / example.set_name / f"{example.name}_x{example.pair.scale}.png"
+    files.write(figure, _figure(example, results))
+    suffix = ".tif" if sets.needs_tiff(example.hr) else ".png"
+    for name, folder in _folders(contenders, out).items():
+        files.write(folder / example.set_name / f"{example.name}{suffix}", results[name])
+
+
+def _picture_scores(example: Example, sr: np.ndarray, metrics: pairs.Metrics) -> dict[str, float]:
+    def of_the_sets_bands(metric: Callable) -> Callable:
+        return lambda *both: metric(*(resize.with_channels(x, example.bands) for x in both))
+
+    found = example.pair.scores(sr, {name: of_the_sets_bands(metric) for name, metric in metrics.items()})
+    return found | ({} if example.hr.dtype == np.uint8 else {"white": example.peak})
+
+
+def _summed_up(images: dict[str, dict[str, float]], metrics: pairs.Metrics) -> Scores:
+    means = {key: float(np.mean([x[key] for x in images.values()])) for key in ("psnr", "ssim", *metrics)}
+    return means | {"images": images}
+
+
+def score(examples: Sequence[Example], method: Method) -> Scores:
+    """The means and each picture's scores, of examples in memory."""
+    enlarge = method.for_set(examples[0].set_name, [example.name for example in examples])
+    return _summed_up({x.name: _picture_scores(x, enlarge(x), {}) for x in examples}, {})
+
+
+def _score_set(
+    work: Checked,
+    contenders: Sequence[Method],
+    enlargers: Mapping[str, Enlarge],
+    metrics: pairs.Metrics,
+    out: epath.Path | None,
+) -> list[Scores]:
+    def one(name: str) -> dict[str, dict[str, float]]:
+        example = work.example(name)
+        results = {method: enlarge(example) for method, enlarge in enlargers.items()}
+        if out:
+            _save(example, results, contenders, out)
+        return {method: _picture_scores(example, sr, metrics) for method, sr in results.items()}
+
+    names = [name for name in work.pictures if name not in work.blank]
+    done = dict(zip(names, entries.each(one, names, f"{work.name} ×{work.scale}", threads=1), strict=True))
+    peaks = {dtype.name: depth.peak(dtype, work.stated) for dtype in work.whites}
+    about = {
+        "scale": work.scale,
+        "degradation": work.degradation,
+        "protocol": scores.protocol(
+            work.scale, () if peaks.keys() == {"uint8"} else {*peaks.values()}, work.bands
+        ),
+        "peak": peaks if len(peaks) > 1 else next(iter(peaks.values())),
+        "blank": work.blank,
+        "version": __version__,
+    }
+    return [
+        {
+            "method": method.name,
+            "parameters": None,
+            "dtype": "float32",
+            "device": "cpu",
+            **method.about,
+            **about,
+        }
+        | _summed_up({name: found[method.name] for name, found in done.items()}, metrics)
+        for method in contenders
+    ]
+
+
+def _pools(contenders: Sequence[Method]) -> dict[str, str]:
+    """For each method, the first that differs from it only in seed. One seed twice is not two runs."""
+    firsts: dict[object, str] = {}
+    pools, seen = {}, set()
+    for method in contenders:
+        run = method.experiment, method.about.get("seed")
+        alone = method.experiment is None or run in seen
+        pools[method.name] = method.name if alone else firsts.setdefault(method.experiment, method.name)
+        seen.add(run)
+    return pools
+
+
+def _check_output(out: epath.Path, found: Mapping[str, str], groups: Mapping[int, list[Method]]) -> None:
+    homes = [out / "figures", *(x for group in groups.values() for x in _folders(group, out).values())]
+    predicted = (method.name for group in groups.values() for method in group if method.from_files)
+    for folder in (*filter(sources.is_folder, found.values()), *predicted):
+        if any(
+            storage.is_within(home / name, os.path.expanduser(folder)) for home in homes for name in found
+        ):
+            raise UserError(
+                f"What is written to {out} would be taken for pictures of {folder}. Name an --output "
+                "outside it."
+            )
+
+
+def run(
+    found: Mapping[str, str],
+    contenders: Sequence[Method],
+    metrics: pairs.Metrics,
+    degradation: str | None,
+    white: float | None,
+    output: epath.PathLike | None,
+) -> tuple[dict[str, Scores], str]:
+    """What scores.json and tables.md hold. `found` is what `sets.find` gives."""
+    if degradation not in (None, "files"):
+        catalogue.benchmark(str(degradation))
+    if taken := [name for name in metrics if name in _KEYS]:
+        raise UserError(f"scores.json has a {taken[0]} of its own. Give that metric another name.")
     groups = {one.scale: [m for m in contenders if m.scale == one.scale] for one in contenders}
-    out = epath.Path(output).expanduser() if output else None
-    if out:
-        homes = [out / "figures", *(x for group in groups.values() for x in _folders(group, out).values())]
-        for folder in (*found.values(), *(epath.Path(name).expanduser() for name in predictions)):
-            if any(storage.is_within(home / name, folder) for home in homes for name in found):
-                raise UserError(
-                    f"What is written to {out} would be taken for pictures of {folder}. Name an --output "
-                    "outside it."
-                )
+    if out := epath.Path(output).expanduser() if output else None:
+        _check_output(out, found, groups)
+    plan = [sets.checked(*named, scale, degradation, white) for scale in groups for named in found.items()]
+    enlargers = [
+        {m.name: m.for_set(work.name, list(work.pictures)) for m in groups[work.scale]} for work in plan
+    ]
 
     results: dict[str, list[Scores]] = {name: [] for name in found}
-    for work in _plan(found, list(groups), degradation):
-        results[work.name] += _score_set(work, groups[work.scale], out)
-    print(tables := _tables(results))
+    for work, ready in zip(plan, enlargers, strict=True):
+        results[work.name] += _score_set(work, groups[work.scale], ready, metrics, out)
+    record = {name: first | ({"others": rest} if rest else {}) for name, (first, *rest) in results.items()}
+    tables = table.tables(results, list(metrics), _pools(contenders))
     if out:
-        record = {
-            name: first | ({"others": rest} if rest else {}) for name, (first, *rest) in results.items()
-        }
         storage.write(out / "scores.json", json.dumps(record, indent=2).encode())
         storage.write(out / "tables.md", f"{tables}\n".encode())
         logging.getLogger(__name__).info("Wrote scores.json, tables.md, figures and pictures to %s.", out)
+    return record, tables

@@ -40,9 +40,9 @@ def join(images: Sequence[np.ndarray], axis: int) -> np.ndarray:
 
 
 def row(images: Mapping[str, np.ndarray]) -> np.ndarray:
-    """The images from left to right, each above its name."""
+    """The images from left to right, each above its name. They are on the 0-255 scale."""
     lines = 1 + max(caption.count("\n") for caption in images)
-    return join([captioned(image, caption, lines) for caption, image in images.items()], axis=1)
+    return join([captioned(shown(x, 255), caption, lines) for caption, x in images.items()], axis=1)
 
 
 def busiest(image: np.ndarray, side: int) -> tuple[slice, slice]:

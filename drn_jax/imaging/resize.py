@@ -59,6 +59,19 @@ def enlarge(image: np.ndarray, factor: int) -> np.ndarray:
     return in_type_of(bicubic(image, image.shape[0] * factor, image.shape[1] * factor), image)
 
 
+def spread(plane: np.ndarray, factor: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The linear enlargement of [H, W] that is mostly 0, as the rows, columns and values of the rest."""
+
+    def matrix(old: int) -> "scipy.sparse.csr_array":
+        centres = np.clip((np.arange(old * factor) + 0.5) / factor - 0.5, 0, old - 1)
+        taps, share = np.concatenate([np.floor(centres), np.ceil(centres)]).astype(int), centres % 1
+        rows = np.tile(np.arange(old * factor), 2)
+        return scipy.sparse.csr_array((np.concatenate([1 - share, share]), (rows, taps)))
+
+    enlarged = (matrix(len(plane)) @ scipy.sparse.csr_array(plane) @ matrix(plane.shape[1]).T).tocoo()
+    return enlarged.row, enlarged.col, enlarged.data
+
+
 def with_channels(image: np.ndarray, channels: int, name: object = "A picture") -> np.ndarray:
     """Grey repeated as RGB, or RGB as its luma, in the same type. Other numbers of bands do not convert."""
     if (bands := image.shape[2]) == channels:

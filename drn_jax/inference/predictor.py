@@ -86,7 +86,8 @@ class Predictor:
             channels equal. A network of one channel takes any number, one at a time.
           self_ensemble: average the results of its eight flips and turns.
           one_size: many pictures of this size will follow, so compile for it rather than pad.
-          white: the value that the network sees as 255. By default, `depth.white` of the picture.
+          white: the value of uint16 or float32 pixels that the network sees as 255. By default,
+            `depth.white` of the picture. Values far beyond it are enlarged linearly.
         """
         lr = np.asarray(lr)
         known = lr.dtype in (np.uint8, np.uint16, np.float32)
@@ -94,11 +95,17 @@ class Predictor:
             raise UserError(
                 f"Expected a uint8, uint16 or float32 picture of shape [H, W, C], not {lr.dtype} {lr.shape}."
             )
-        picture, white = np.atleast_3d(lr), white or depth.white(lr)
-        sr = np.empty((self.scale * lr.shape[0], self.scale * lr.shape[1], picture.shape[2]), lr.dtype)
-        for part, out in self._parts(picture, sr):
-            job = Rendering(self.model, self._variables(self.params), part, out, white)
-            (self._ensemble if self_ensemble else self._render)(job, one_size)
+        level = depth.white(lr, white)
+
+        def enlarge(picture: np.ndarray) -> np.ndarray:
+            sr = np.empty((self.scale * lr.shape[0], self.scale * lr.shape[1], picture.shape[2]), lr.dtype)
+            for part, out in self._parts(picture, sr):
+                job = Rendering(self.model, self._variables(self.params), part, out, level)
+                (self._ensemble if self_ensemble else self._render)(job, one_size)
+            return sr
+
+        depth.check(lr, white, "The picture")
+        sr = depth.keeping_far(enlarge, np.atleast_3d(lr), level)
         return sr if lr.ndim == 3 else sr[..., 0]
 
     def _parts(self, lr: np.ndarray, sr: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -1,12 +1,13 @@
 """The user's own pairs: finding them, matching them and checking them."""
 
 import logging
+import re
 
 import numpy as np
 import pytest
 from helpers import photo
 
-from drn_jax.data import cache, pairs, sources
+from drn_jax.data import cache, likeness, pairs, sources
 from drn_jax.data.batches import Batches
 from drn_jax.errors import UserError
 from drn_jax.imaging import degradations, resize
@@ -67,6 +68,10 @@ def test_layouts_as_people_name_them(tmp_path, said, hr, lr):
         ({"HR/a.png": "LR_bicubic/X4/ax4.png"}, "LR_unknown/X4/ax4.png"),
         ({"HR/a.png": None}, "LR_bicubic/X3/ax3.png"),
         ({"Christmas/a.png": None, "SLR/a.png": None, "lrv/a.png": None}, ""),
+        ({"driving test/a.png": None, "valley/a.png": None, "contest/a.png": None}, ""),
+        ({"train/a.png": None, "more/a.png": None}, ""),
+        ({"test/day/a.png": None, "test/night/a.png": None}, ""),
+        ({"HR/a_1_11.png": "LR/a_1_11_LR.png", "HR/a_11_1.png": "LR/a_11_1_LR.png"}, ""),
     ],
 )
 def test_folders_with_more_in_them(tmp_path, said, wanted, unused):
@@ -92,6 +97,14 @@ def test_naming_one_half_is_not_silent(tmp_path, said):
         ("HR/a.png LR/X2/a.png", "nothing there is at ×4"),
         ("HR/a.png HR/b.png HR/c.png LR/b.png", "(?s)a.png has no LR.*c.png has no LR"),
         ("HR/a.tif LR/a.png LR/a.jpg", "a.tif has 2 LR files"),
+        ("HR/a_1_11.png HR/a_11_1.png LR/a_1_11_LR.png", "a_11_1.png has no LR"),
+        ("HR/a_1.png HR/a-1.png LR/a1.png", "LR file of a-1.png or of a_1.png"),
+        ("train_HR/a.png val_HR/b.png", "train_HR and val_HR, which are different splits"),
+        ("trainHR/a.png validHR/b.png", "different splits"),
+        ("train/HR/a.png test/HR/b.png", "test/HR and train/HR"),
+        ("HR/Training/a.png HR/Validation2017/b.png", "different splits"),
+        ("valid_HR/a.png test_HR/b.png", "different splits"),
+        ("a.png testset/b.png", "pictures of its own and testset"),
     ],
 )
 def test_what_is_ambiguous_is_refused_with_the_reason(tmp_path, names, message):
@@ -111,11 +124,12 @@ def test_lr_folders_by_name(tmp_path, said):
             sources.resolve(names, 4, lr=wrong)
 
 
-def _pyramids(tmp_path, **pictures):
+def _pyramids(tmp_path, white=None, **pictures):
     for name, (hr, lr) in pictures.items():
         files.write(tmp_path / f"in/HR/{name}.tif", hr)
         files.write(tmp_path / f"in/LR/{name}.tif", lr)
-    return cache.pyramids(sources.folder(tmp_path / "in", 4), 4, str(tmp_path / "cache"))
+    found = [entry.stating(white) for entry in sources.folder(tmp_path / "in", 4)]
+    return cache.pyramids(found, 4, str(tmp_path / "cache"))
 
 
 def test_batches_hold_the_users_own_lr_whatever_the_degradation(tmp_path):
@@ -138,9 +152,11 @@ def test_a_poor_picture_of_the_same_scene_is_a_pair():
     for _ in range(20):
         hr = photo(256, 256, *rng.integers(256, size=2))
         lr = np.roll(degradations.real(hr, 4, rng), rng.integers(-1, 2, 2), (0, 1)) * rng.uniform(0.4, 1, 3)
-        assert pairs.alike(pairs.Pair(resize.to_uint8(lr + rng.normal(0, 20, lr.shape)), hr, 255))
+        assert likeness.same_scene(
+            *map(likeness.grey, (resize.to_uint8(lr + rng.normal(0, 20, lr.shape)), hr))
+        )
     flat = np.full((128, 128, 3), 90, np.uint8)
-    assert pairs.alike(pairs.Pair(resize.to_uint8(rng.normal(90, 30, (32, 32, 3))), flat, 255))
+    assert likeness.same_scene(*map(likeness.grey, (resize.to_uint8(rng.normal(90, 30, (32, 32, 3))), flat)))
 
 
 @pytest.mark.parametrize(
@@ -161,6 +177,45 @@ def test_both_of_a_pair_are_equally_bright(tmp_path, hr_kind, lr_kind):
         (x * white / 255 + 0.5 * (white > 1)).astype(dtype)
         for x, (dtype, white) in ((levels, hr_kind), (lr, lr_kind))
     ]
-    small, _, large = Batches(_pyramids(tmp_path, a=pictures), 0, 1, 64)(0).pyramid
+    stated = {4095: 4095, 1023: 1023}.get(max(hr_kind[1], lr_kind[1]))
+    small, _, large = Batches(_pyramids(tmp_path, stated, a=pictures), 0, 1, 64)(0).pyramid
     assert small.mean() == pytest.approx(large.mean(), rel=0.01)
     assert large.mean() == pytest.approx(levels.mean(), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("hr_kind", "lr_kind", "message"),
+    [
+        (("uint16", 65535), ("uint16", 4095), "16 times darker"),
+        (("uint16", 1023), ("uint16", 4095), "4 times brighter"),
+        (("float32", 255), ("float32", 1), "255 times darker"),
+        (("uint16", 4095), ("uint8", 255), "16 times brighter.*State the deeper one's with --white"),
+    ],
+)
+def test_a_pair_with_two_ranges_is_refused(tmp_path, hr_kind, lr_kind, message):
+    both = (photo(), hr_kind), (resize.shrink(photo(), 4), lr_kind)
+    with pytest.raises(UserError, match=message):
+        _pyramids(tmp_path, a=[(x * (white / 255)).astype(dtype) for x, (dtype, white) in both])
+
+
+@pytest.mark.parametrize(
+    ("scale", "down", "across"), [(2, 0, 2), (3, -3, 0), (4, 0, 4), (4, 5, -7), (8, 7, 0)]
+)
+def test_a_pair_that_is_out_of_line_is_refused_with_its_shift(scale, down, across):
+    hr, moved = (photo(192, 192, 60 + n * down, 170 + n * across) for n in (0, 1))
+    with pytest.raises(UserError, match="out of line") as error:
+        pairs.check_together(resize.shrink(moved, scale), hr, None, "lr", "hr")
+    said = map(float, re.search(r"about (\S+) HR pixels across and (\S+) down", str(error.value)).groups())
+    assert list(said) == pytest.approx([across, down], abs=0.5)
+
+
+@pytest.mark.parametrize("scale", [2, 3, 4, 8])
+def test_no_way_of_shrinking_is_out_of_line(scale):
+    rng, (y, x) = np.random.default_rng(scale), np.indices((192, 192))
+    drawn = [
+        np.dstack([255 * one.astype(np.uint8)] * 3) for one in (x > y, x % 24 < 12, (x // 9 + y // 9) % 2)
+    ]
+    for hr in [photo(192, 192, *rng.integers(300, size=2)) for _ in range(3)] + drawn:
+        ends = hr[::scale, ::scale], hr[scale - 1 :: scale, ::scale]
+        for lr in (*ends, degradations.bd(hr, scale), degradations.real(hr, scale, rng)):
+            assert likeness.shift(likeness.grey(lr), likeness.grey(hr)) is None

@@ -1,4 +1,3 @@
-import functools
 import hashlib
 import os
 import shutil
@@ -10,10 +9,10 @@ from harm import DAMAGE
 from helpers import photo
 from PIL import Image
 
-from drn_jax.data import cache, pairs, sources
+from drn_jax.data import cache, sources
 from drn_jax.data.batches import Batches
 from drn_jax.errors import UserError
-from drn_jax.imaging import degradations, depth, resize
+from drn_jax.imaging import catalogue, depth, resize
 from drn_jax.imaging.io import files
 
 
@@ -172,7 +171,7 @@ def test_scales_share_the_cache_without_undoing_each_other(photos, tmp_path, mon
 def test_a_workdirs_figures_are_not_pictures_to_train_on(tmp_path):
     for name in ("a.png", "kernel.png", "runs/x4/comparison.png"):
         files.write(tmp_path / name, photo())
-    (tmp_path / "runs/x4/config.json").write_text("{}")
+    (tmp_path / "runs/x4/config.json").write_text('{"format_version": 1}')
     assert [entry.name for entry in sources.folder(tmp_path, 2)] == ["a.png", "kernel.png"]
 
 
@@ -197,7 +196,7 @@ def test_one_channel_of_colour_pictures_with_a_codecs_degradation(tmp_path, dtyp
     pyramids = _pyramids(tmp_path / "in", 2, tmp_path, channels=1)
     grey = depth.to_levels(pyramids[0][-1].pixels(), pyramids[0][-1].white)[..., 0]
     assert np.abs(grey - np.asarray(Image.fromarray(photo(32, 32)).convert("L"))).max() <= 1
-    jpeg = functools.partial(pairs.through_rgb8, lambda hr, scale, _: degradations.jpeg(hr, scale))
+    jpeg = catalogue.DEGRADATIONS["jpeg"]
     clean, saved = (Batches(pyramids, 0, 4, 32, degrade)(0).pyramid[0] for degrade in (None, jpeg))
     assert saved.shape == (4, 16, 16, 1) and saved.dtype == clean.dtype
     assert 0.5 < np.abs(saved.astype(float) - clean).mean() < 6

@@ -1,5 +1,4 @@
 import contextlib
-import functools
 import os
 import signal
 import subprocess
@@ -10,10 +9,10 @@ import psutil
 import pytest
 from helpers import ROOT
 
-from drn_jax.data import cache, pairs, sources, workers
+from drn_jax.data import cache, sources, workers
 from drn_jax.data.batches import Batches
 from drn_jax.errors import UserError
-from drn_jax.imaging import degradations
+from drn_jax.imaging import catalogue
 from drn_jax.training import feeding, mesh
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="workers need POSIX")
@@ -35,7 +34,7 @@ def _workers(parent=None):
 @pytest.mark.parametrize(("cores", "count"), [(1, 0), (2, 2)])
 def test_the_feed_is_the_same_with_a_worker_for_each_core(pyramids, monkeypatch, cores, count):
     monkeypatch.setattr(workers, "cores", lambda: cores)
-    real = functools.partial(pairs.through_rgb8, degradations.real)
+    real = catalogue.DEGRADATIONS["real"]
     batches = Batches(pyramids, 3, 4, 16, real, [pyramids[0][-1].pixels()], 1, candidates=2)
     wanted = [batches(step) for step in range(5, 25)]
     if count:

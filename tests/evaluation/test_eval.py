@@ -6,7 +6,8 @@ import skimage.metrics
 from etils import epath
 from helpers import photo
 
-from drn_jax.evaluation import methods, report, sets, table
+from drn_jax.data import names
+from drn_jax.evaluation import table
 from drn_jax.imaging import resize
 from drn_jax.imaging.io import files
 
@@ -67,7 +68,8 @@ def test_both_of_the_papers_tables_from_one_command(evaluate, set5):
 
 
 def test_mistakes(cli, set5, tmp_path):
-    files.write(tmp_path / "sr/a.png", photo(60, 60))
+    for name in ("a", "ab"):
+        files.write(tmp_path / f"sr/{name}.png", photo(60, 60))
     for words, message in (
         ([], "Say what to score"),
         (["--weights=bicubic"], "--scale=4"),
@@ -83,12 +85,6 @@ def test_names_stay_text_in_a_table():
     assert table.markdown([["a|<b>\n*c* x_1"]]).splitlines()[0] == r"| a\|\<b\> \*c\* x_1 |"
 
 
-def _default(tmp_path, folder, *weights, predictions=()):
-    """With no degradation named."""
-    report.evaluate([str(folder)], weights, [*map(str, predictions)], 4, None, False, str(tmp_path / "out"))
-    return json.loads((tmp_path / "out/scores.json").read_text())
-
-
 def _psnr(sr, hr, white):
     """Of grey pictures, by another library. Y spans 219 of 255 levels."""
     inner = (x[4:-4, 4:-4].astype(float) for x in (hr, sr))
@@ -101,7 +97,7 @@ def test_a_sets_own_pairs_are_what_is_scored(evaluate, tmp_path, hr, lr):
     for name in ("one", "two"):
         files.write(tmp_path / f"sets/{name}/{hr}/a.png", grey)
         files.write(tmp_path / f"sets/{name}/{lr}/a.png", small := grey[1::4, 2::4] // 2)
-    record = _default(tmp_path, tmp_path / "sets", "nearest")
+    record = evaluate(tmp_path / "sets", "--weights=nearest", "--scale=4")[0]
     assert list(record) == ["one", "two"] and record["two"]["degradation"] == "files"
     assert record["two"]["psnr"] == pytest.approx(_psnr(resize.repeat(small, 4), grey, 255))
     made = evaluate(tmp_path / "sets/one", "--weights=nearest", "--scale=4", "--degradation=nearest")[0][
@@ -110,30 +106,33 @@ def test_a_sets_own_pairs_are_what_is_scored(evaluate, tmp_path, hr, lr):
     assert list(made["images"]) == ["a"] and made["psnr"] > record["one"]["psnr"] + 5
 
 
-def test_the_official_lr_files_are_scored_only_when_asked_for(set5, tmp_path):
+def test_the_official_lr_files_are_scored_only_when_asked_for(evaluate, set5):
     files.write(set5 / "LR_bicubic/X4/ax4.png", photo(5, 5))
-    assert _default(tmp_path, set5, "bicubic")["Set5"]["degradation"] == "bicubic"
+    assert evaluate(set5, "--weights=bicubic", "--scale=4")[0]["Set5"]["degradation"] == "bicubic"
 
 
 @pytest.mark.parametrize(
     ("dtype", "white"), [("uint8", 255), ("uint16", 1023), ("uint16", 65535), ("float32", 1)]
 )
-def test_the_saved_pictures_are_those_that_were_scored_at_any_depth(tmp_path, dtype, white):
+def test_the_saved_pictures_are_those_that_were_scored_at_any_depth(evaluate, tmp_path, dtype, white):
     levels = photo(64, 72).mean(axis=2, keepdims=True)
     files.write(tmp_path / "set/a.tif", hr := (levels * white / 255 + 0.5 * (white > 1)).astype(dtype))
-    scored = _default(tmp_path, tmp_path / "set", "x4", "bicubic")["set"]
+    scored = evaluate(tmp_path / "set", "--weights=x4", "--weights=bicubic", f"--white={white}")[0]["set"]
     (saved,) = tmp_path.glob("out/pictures/x4/x4/set/a.*")
     sr = files.read(saved).colour
     assert (sr.dtype, sr.shape) == (hr.dtype, hr.shape) and sr.mean() == pytest.approx(hr.mean(), rel=0.005)
     assert (
-        scored["psnr"] == pytest.approx(_psnr(sr, hr, white)) and scored["psnr"] > scored["others"][0]["psnr"]
+        scored["psnr"] == pytest.approx(_psnr(sr.clip(0, white), hr, white))
+        and scored["psnr"] > scored["others"][0]["psnr"]
     )
     assert (len(np.unique(sr)) > 256) == (dtype != "uint8")
-    again = _default(tmp_path, tmp_path / "set", predictions=[tmp_path / "out/pictures/x4/x4"])["set"]
+    again = evaluate(
+        tmp_path / "set", f"--predictions={saved.parent.parent}", "--scale=4", f"--white={white}"
+    )[0]["set"]
     assert again["images"] == scored["images"]
 
     files.write(tmp_path / "eight/a.png", resize.to_uint8(levels))
-    eight = _default(tmp_path, tmp_path / "eight", "x4")["eight"]
+    eight = evaluate(tmp_path / "eight", "--weights=x4")[0]["eight"]
     assert scored["psnr"] == pytest.approx(eight["psnr"], abs=0.1)
 
 
@@ -164,6 +163,51 @@ def test_predictions_are_found_by_one_look_at_each_file(tmp_path, monkeypatch):
     monkeypatch.setattr(
         type(epath.Path()), "relative_to", lambda *paths: looks.append(1) or relative_to(*paths)
     )
-    method, hr = methods.predictions(str(tmp_path), 4), np.zeros((4, 4, 3), np.uint8)
-    found = [method.enlarge(sets.Example("set", f"p_{i}", hr[:1, :1], hr)).max() for i in range(40)]
+    paths = names.enlargements([f"p_{i}" for i in range(40)], epath.Path(tmp_path), 4)
+    found = [files.read(path).colour.max() for path in paths.values()]
     assert found == list(range(40)) and len(looks) == 40
+
+
+@pytest.mark.parametrize("other_is_in_the_set", [True, False])
+@pytest.mark.parametrize("other", ["cat_2_SR.png", "cat_2.png", "cat_2x4.png"])
+def test_a_missing_prediction_is_not_filled_by_another_pictures(cli, tmp_path, other, other_is_in_the_set):
+    files.write(tmp_path / "set/cat.png", photo())
+    files.write(tmp_path / "sr" / other, second := photo(top=60 if other_is_in_the_set else 300))
+    if other_is_in_the_set:
+        files.write(tmp_path / "set/cat_2.png", second)
+    said = cli("eval", tmp_path / "set", "--scale=4", f"--predictions={tmp_path / 'sr'}", status=1).err
+    assert ("0 pictures for cat." if other_is_in_the_set else "different pictures") in said
+
+
+def test_a_blank_picture_is_named_and_leaves_the_mean_alone(cli, evaluate, set5):
+    words = set5, "--weights=bicubic", "--scale=4"
+    before = evaluate(*words)[0]["Set5"]
+    for name, level in (("black", 0), ("grey", 90)):
+        pixels = np.full((64, 64, 3), level, np.uint8)
+        pixels[30, 30] += 2
+        files.write(set5 / f"HR/{name}.png", pixels)
+    assert evaluate(*words)[0]["Set5"] == before | {"blank": ["black", "grey"]}
+    assert "blank: black, grey" in cli("eval", *words).err
+
+
+def test_a_folder_of_sets_names_what_it_leaves_out(cli, set5, tmp_path):
+    files.write(tmp_path / "Manga/a.png", photo())
+    assert "no HR folder: Manga" in cli("eval", tmp_path, "--weights=bicubic", "--scale=4").err
+
+
+@pytest.mark.parametrize(
+    ("present", "written"),
+    [
+        ("GT/a.png LQ/a.png", "a.png"),
+        ("X_HR/a.png X_LR_bicubic/X2/ax2.png more/b.png c.png", "X_HR/a.png c.png more/b.png"),
+        ("train_HR/a.png valid_HR/a.png", "train_HR/a.png valid_HR/a.png"),
+    ],
+)
+def test_degrade_takes_all_hr_pictures_and_no_others(cli, tmp_path, present, written):
+    for name in present.split():
+        files.write(tmp_path / name, photo(16, 16))
+    for _ in range(2):  # The second finds the first's output among its input.
+        cli("degrade", tmp_path, "--scale=4", f"--output={tmp_path / 'LR/X4'}")
+    assert [
+        str(path.relative_to(tmp_path / "LR/X4")) for path in files.find(tmp_path / "LR")
+    ] == written.split()

@@ -87,6 +87,26 @@ def test_every_depth_gives_the_same_picture(white):
     assert difference(np.clip(sr * (255 / white), 0, 255), model.upscale(lr)) < 1.5
 
 
+def test_bands_that_do_not_fit_are_refused():
+    with pytest.raises(UserError, match="4 band.*channels=4"):
+        drn_jax.load(SMALL).upscale(np.dstack([photo(8, 8), photo(8, 8)[..., :1]]))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_one_far_pixel_changes_nothing_else_and_stays_bright(seed):
+    rng, model = np.random.default_rng(seed), drn_jax.load("x4-real")
+    white, far = [(1023, 65535), (4095, 65535), (16383, 65535), (1.0, 400), (1.0, 4), (255.0, 1e30)][seed % 6]
+    clean = photo(24, 24, *rng.integers(20, 200, 2))[..., : rng.choice([1, 3])] * (white / 255)
+    clean = clean.astype(np.float32 if isinstance(white, float) else np.uint16)
+    spotted, (y, x) = clean.copy(), rng.integers(24, size=2)
+    spotted[y, x] = far
+    for stated in (None, white):
+        ours, wanted = (model.upscale(lr, white=stated).astype(float) for lr in (spotted, clean))
+        assert ours[4 * y : 4 * y + 4, 4 * x : 4 * x + 4].mean() > far / 2
+        rest = np.abs(np.indices((96, 96)).T - [4 * y + 1.5, 4 * x + 1.5]).T.max(axis=0) > 16
+        assert np.abs(ours - wanted)[rest].mean() < 0.1 * white / 255
+
+
 def test_the_ensemble_is_the_mean_of_eight_turns():
     model, lr = drn_jax.load("x4"), photo(12, 20) // 2 + 60
     turns = [

@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 from helpers import FIXTURES, TINY, flags, photo, train_command
 
+import drn_jax
 from drn_jax import config_files
 from drn_jax.data import selection
 from drn_jax.errors import UserError
 from drn_jax.imaging import degradations, resize, scores
 from drn_jax.imaging.io import files
 from drn_jax.inference.predictor import Predictor
+from drn_jax.training.validation import Validation
 from drn_jax.training.workdir import logs
 from drn_jax.weights import lookup
 
@@ -19,7 +21,9 @@ from drn_jax.weights import lookup
 def _chosen(folder, earlier=None, adapting=False, **data):
     settings = TINY | {"data.train": folder, "data.eval": "auto"} | {f"data.{k}": v for k, v in data.items()}
     chosen = selection.choose(config_files.load_config("configs/x4.py", flags(settings)), earlier, adapting)
-    return [entry.name for entry in chosen.training], [entry.name for entry in chosen.validation]
+    return [entry.name for entry in chosen.training], [
+        x.name for one in chosen.validation.values() for x in one
+    ]
 
 
 @pytest.mark.parametrize(("count", "held_out"), [(1, 0), (2, 1), (25, 2), (130, 10)])
@@ -36,9 +40,7 @@ def test_a_run_keeps_the_split_that_it_began_with(photos):
     training, validation = _chosen(photos)
     for changed in ({}, {"eval": ""}, {"eval": photos}, {"eval_pictures": 3}):
         assert _chosen(photos, {"held_out": 1}, **changed)[0] == training
-    for earlier in ({"held_out": 0}, {"format_version": 1}):  # The second is of version 0.2.
-        assert _chosen(photos, earlier) == (sorted(training + validation), [])
-    assert _chosen(photos, {"format_version": 1}, adapting=True) == (training, validation)
+    assert _chosen(photos, {"held_out": 0}) == (sorted(training + validation), [])
     with pytest.raises(UserError, match="eval_lr needs"):
         _chosen(photos, eval_lr=photos)
 
@@ -53,7 +55,7 @@ def test_a_run_of_version_0_2_reads_its_pictures_as_it_did(cli, photos, tmp_path
     wanted = logs.read_metrics(run)[-1]
     for steps in (3, 4):
         said = cli(*train_command(run, tmp_path / "in", steps=steps, data__eval="auto")).err
-        assert "Version 0.2 began this run" in said and ("code has changed" in said) == (steps == 3)
+        assert ("Version 0.2 began this run" in said) == ("code has changed" in said) == (steps == 3)
     assert logs.read_metrics(run)[-1]["loss"] == pytest.approx(wanted["loss"], rel=1e-5)
 
 
@@ -68,6 +70,7 @@ def test_one_channel_pairs_of_12_bits_train_as_at_full_range(cli, tmp_path):
         settings = {
             "steps": 6,
             "model__channels": 1,
+            "data__white": white,
             "data__eval": "auto",
             "data__train_lr": tmp_path / name / "soft",
         }
@@ -103,3 +106,21 @@ def test_training_and_adaptation_improve_a_held_out_score(cli, photos, tmp_path)
     cli("adapt", tmp_path / "footage", *words, *common)
     noisy = camera(hr, 2, rng)
     assert score("adapted", noisy) > score("trained", noisy) + 0.5
+
+
+def test_named_sets_are_scored_whole_and_apart_as_eval_scores_them(photos, tmp_path, logged):
+    for i in range(12):
+        files.write(tmp_path / f"many/HR/{i}.png", photo(24, 24, 30 * i))
+    files.write(tmp_path / "few/a.png", photo(32, 32))
+    files.write(tmp_path / "few/blank.png", 0 * photo(32, 32))
+    sets, metrics = [tmp_path / "many/HR", tmp_path / "few"], {"worst": lambda sr, hr: np.abs(sr - hr).max()}
+    settings = TINY | {"data.train": photos, "data.eval": ",".join(map(str, sets))}
+    config = config_files.load_config("configs/x4.py", flags(settings))
+    decoded = selection.decode(selection.choose(config, None, False), config, ())
+    assert "few/blank.png" in logged[0]
+    validation = Validation(decoded.validation, None, metrics)
+    wanted = drn_jax.evaluate("bicubic", sets, scale=2, metrics=metrics)
+    keys = "psnr", "ssim", "worst"
+    apart = {f"{name}/{key}": wanted[name][key] for name in ("many", "few") for key in keys}
+    assert validation.count == 12
+    assert validation.score(None) == pytest.approx({key: wanted["many"][key] for key in keys} | apart)
