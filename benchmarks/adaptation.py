@@ -18,7 +18,6 @@ import av
 import common
 import numpy as np
 import scipy.signal
-from etils import epath
 from PIL import Image
 
 from drn_jax import video
@@ -26,6 +25,7 @@ from drn_jax.adaptation import adapt, footage
 from drn_jax.evaluation import sets, table
 from drn_jax.imaging import degradations, resize
 from drn_jax.imaging.io import files
+from drn_jax.training import experiment
 from drn_jax.weights import lookup
 from drn_jax.weights.file import Weights
 
@@ -135,9 +135,8 @@ def _table(flags: argparse.Namespace, start: Weights, parts: common.Split, case:
         sizes = {f"model.{key}": value for key, value in start.model.settings.items()}
         config = common.config(file, {"data.train": parts.paired, "data.eval": "auto"} | sizes | settings)
         pictures = footage.read(str(source), config.adapt.pictures, config.crop // scale)
-        return adapt.adapt(
-            config, epath.Path(folder / name), start, pictures, CASES[case] if name == "ceiling" else None
-        )
+        resolved = experiment.resolve(config, folder / name, start, adapting=True)
+        return adapt.to_pictures(resolved, pictures, CASES[case] if name == "ceiling" else None)
 
     names = flags.rows or [*ROWS, *(TRIALS if flags.trials and case == "nearest" else ())]
     names = [name for name in names if case in ("nearest", "bd") or not name.startswith("Algorithm")]

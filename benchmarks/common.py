@@ -10,7 +10,8 @@ from ml_collections import ConfigDict
 from drn_jax import config_files, runtime
 from drn_jax.evaluation import methods, report, sets
 from drn_jax.imaging.io import files
-from drn_jax.training import loop, train
+from drn_jax.training import experiment, train
+from drn_jax.training.run import advance
 from drn_jax.weights.file import Weights
 
 # Of the 534 tiles that docs/model-cards.md describes, these are each a whole photo. The others
@@ -57,8 +58,8 @@ def config(name: str, settings: dict[str, Any]) -> ConfigDict:
 
 
 def run(settings: ConfigDict, workdir: pathlib.Path) -> Weights:
-    with train.prepare(settings, workdir) as job:
-        return loop.run(job)
+    with train.prepare(experiment.resolve(settings, workdir)) as prepared:
+        return advance(prepared)
 
 
 def examples(folder: pathlib.Path, scale: int, count: int | None = None) -> list[sets.Example]:

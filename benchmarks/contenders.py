@@ -38,7 +38,7 @@ def ours(work: Work) -> Contender:
     from drn_jax import runtime
     from drn_jax.data.batches import Batch
     from drn_jax.inference.predictor import Predictor
-    from drn_jax.training import mesh, plan, start, step, train
+    from drn_jax.training import experiment, mesh, plan, start, step
     from drn_jax.weights.file import Weights
 
     runtime.keep_freed_memory()
@@ -47,17 +47,17 @@ def ours(work: Work) -> Contender:
     config.model.scale, config.model.blocks, config.model.width = work.sizes
     if work.task == "train":
         config.batch_size, config.crop = pyramid[-1].shape[:2]
-    fitted = plan.make(train.settle(config))
-    params = start.fresh(fitted.recipe.model, 0, "pytorch")
+    resolved = experiment.resolve(config, "", resuming=False)
+    params = start.fresh(resolved.model, 0, "pytorch")
 
     def peak() -> int:
         return jax.devices()[0].memory_stats()["peak_bytes_in_use"]
 
     if work.task == "upscale":
-        predictor = Predictor(Weights(fitted.recipe.model, params))
+        predictor = Predictor(Weights(resolved.model, params))
         return Contender(lambda: predictor.upscale(pyramid[0][0]), lambda: None, peak)
-    devices = mesh.create(fitted.mesh_shape)
-    train_step = mesh.jit_step(fitted.recipe, devices)
+    fitted = plan.fitting(plan.options(resolved.config, resolved.model))
+    devices, train_step = fitted.mesh, fitted.step
     state = [mesh.replicate(jax.jit(functools.partial(step.new_state, fitted.recipe))(params), devices)]
     batch = Batch(tuple(pyramid), np.ones(config.batch_size, bool))
     batch = jax.device_put(batch, mesh.batch_sharding(devices, len(pyramid)))

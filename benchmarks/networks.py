@@ -17,18 +17,17 @@ from ml_collections import ConfigDict
 
 from drn_jax.evaluation import table
 from drn_jax.models.model import count
-from drn_jax.training import mesh, step, train
+from drn_jax.training import experiment, feeding, mesh, step, train
 
 CONFIGS = {"DRN": "compact.py:x4", "attention": "attention.py"}
 
 
 def _seconds_a_step(config: ConfigDict, workdir: str) -> float:
-    with train.prepare(config, workdir) as job:
-        devices, recipe, times = mesh.create(job.plan.mesh_shape), job.plan.recipe, []
-        train_step, batch = mesh.jit_step(recipe, devices), mesh.load(job.batches, devices, 0)
-        state = mesh.replicate(
-            jax.jit(functools.partial(step.new_state, recipe))(job.first_params()), devices
-        )
+    with train.prepare(experiment.resolve(config, workdir)) as run:
+        plan, times = run.plan, []
+        train_step, batch = plan.step, feeding.load(run.batches, plan.mesh, 0)
+        state = jax.jit(functools.partial(step.new_state, plan.recipe))(run.first_params())
+        state = mesh.replicate(state, plan.mesh)
         for _ in range(15):
             began = time.perf_counter()
             state, _ = jax.block_until_ready(train_step(state, batch))

@@ -30,7 +30,7 @@ from drn_jax import runtime
 from drn_jax.data import cache, mix, sources
 from drn_jax.data.batches import Batches
 from drn_jax.imaging.io import files
-from drn_jax.training import mesh
+from drn_jax.training import feeding, mesh
 from drn_jax.training.workdir import logs
 
 
@@ -51,7 +51,7 @@ def pipeline(photos: str, folder: pathlib.Path) -> None:
     def rate(batches: Batches, steps: int, allowed: list[int]) -> float:
         for thread in psutil.Process().threads():
             os.sched_setaffinity(thread.id, allowed)
-        with contextlib.closing(mesh.feed(batches, devices, range(10**6))) as fed:
+        with contextlib.closing(feeding.feed(batches, devices, range(10**6))) as fed:
             marks = [
                 time.perf_counter() for _ in map(jax.block_until_ready, itertools.islice(fed, 10 + steps))
             ]

@@ -78,11 +78,12 @@ class Pod:
             host.wait()
 
     def metrics(self) -> list[dict]:
-        """As of the last checkpoint."""
+        """As of the last checkpoint: the joined log, and the pieces of a run that is going on."""
         with requests.Session() as session:
-            session.trust_env = False  # No proxy.
-            answer = session.get(f"{self.bucket['STORAGE_EMULATOR_HOST']}/bucket/x4/metrics.jsonl")
-        return [json.loads(line) for line in answer.text.splitlines()] if answer.ok else []
+            session.trust_env, address = False, self.bucket["STORAGE_EMULATOR_HOST"]  # No proxy.
+            listing = session.get(f"{address}/storage/v1/b/bucket/o", params={"prefix": "x4/metrics."}).json()
+            answers = [session.get(f"{address}/bucket/{item['name']}") for item in listing.get("items", [])]
+        return [json.loads(line) for answer in answers if answer.ok for line in answer.text.splitlines()]
 
 
 def rehearse(pod: Pod, half: int, flags: list[str]) -> dict[str, bool]:

@@ -1,13 +1,18 @@
 """What our default weights are compared with. Each takes and gives uint8 RGB."""
 
+import functools
 import os
+import pathlib
 from collections.abc import Callable
 
 import numpy as np
 from PIL import Image
 
-PEER_HELP = "Real-ESRGAN general v3 for ncnn, as in upscayl/custom-models: its path without .param or .bin"
+HELP = "Real-ESRGAN general v3 for ncnn, as in upscayl/custom-models: its path without .param or .bin"
+RUNTIMES = ("OpenVINO", "ncnn")
 _TILE, _BORDER = 500, 10  # Its own program's border. Without tiles, 12 megapixels would not fit in memory.
+_HALF_PRECISION = 0x01306B47  # The tag before an array of float16 in an ncnn file.
+Enlarge = Callable[[np.ndarray], np.ndarray]
 
 
 def lanczos(lr: np.ndarray, scale: float) -> np.ndarray:
@@ -15,8 +20,7 @@ def lanczos(lr: np.ndarray, scale: float) -> np.ndarray:
     return np.asarray(Image.fromarray(lr).resize(size, Image.Resampling.LANCZOS))
 
 
-def peer(stem: str, scale: int = 4) -> Callable[[np.ndarray], np.ndarray]:
-    """It enlarges four times, and Lanczos takes that to any other scale."""
+def _ncnn(stem: str) -> Enlarge:
     import ncnn
 
     net = ncnn.Net()
@@ -28,6 +32,45 @@ def peer(stem: str, scale: int = 4) -> Callable[[np.ndarray], np.ndarray]:
         planes, run = np.ascontiguousarray(lr.transpose(2, 0, 1), np.float32) / 255, net.create_extractor()
         run.input("data", ncnn.Mat(planes).clone())
         return (np.array(run.extract("output")[1]).clip(0, 1) * 255 + 0.5).astype(np.uint8).transpose(1, 2, 0)
+
+    return once
+
+
+def _openvino(stem: str) -> Enlarge:
+    """From the same files, compiled for each size, in bfloat16 where the processor has it."""
+    import openvino
+    from openvino import opset13 as ops
+
+    lr, white = ops.parameter([1, -1, -1, 3], np.uint8), ops.constant(255, np.float32)
+    first = x = ops.divide(ops.transpose(ops.convert(lr, np.float32), [0, 3, 1, 2]), white)
+    with open(f"{stem}.bin", "rb") as data:
+        for kind, *words in map(str.split, pathlib.Path(f"{stem}.param").read_text().splitlines()):
+            if kind not in ("Convolution", "PReLU"):
+                continue
+            sizes = {key: int(value) for key, value in (word.split("=") for word in words if "=" in word)}
+            if kind == "Convolution":
+                dtype = np.float16 if np.fromfile(data, np.uint32, 1) == _HALF_PRECISION else np.float32
+                kernel = np.fromfile(data, dtype, sizes["6"]).astype(np.float32).reshape(sizes["0"], -1, 3, 3)
+                x = ops.convolution(x, kernel, [1, 1], [1, 1], [1, 1], [1, 1])
+            each = np.fromfile(data, np.float32, sizes["0"]).reshape(1, -1, 1, 1)
+            x = ops.add(x, each) if kind == "Convolution" else ops.prelu(x, each)
+    x = ops.depth_to_space(x + ops.gather(first, np.arange(3).repeat(16), 1), "depth_first", 4)
+    x = ops.convert(
+        ops.clamp(ops.add(ops.multiply(x, white), ops.constant(0.5, np.float32)), 0, 255), np.uint8
+    )
+    model, core = openvino.Model([ops.transpose(x, [0, 2, 3, 1])], [lr]), openvino.Core()
+
+    @functools.lru_cache(16)
+    def compiled(shape: tuple[int, ...]) -> Callable:
+        model.reshape([1, *shape])
+        return core.compile_model(model, "CPU", {"INFERENCE_NUM_THREADS": len(os.sched_getaffinity(0))})
+
+    return lambda lr: compiled(lr.shape)(np.ascontiguousarray(lr)[None])[0][0]
+
+
+def real_esrgan(stem: str, scale: int = 4, runtime: str = "ncnn") -> Enlarge:
+    """It enlarges four times, and Lanczos takes that to any other scale."""
+    once = {"ncnn": _ncnn, "OpenVINO": _openvino}[runtime](stem)
 
     def enlarge(lr: np.ndarray) -> np.ndarray:
         sr, side = (

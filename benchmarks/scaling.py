@@ -3,7 +3,7 @@
     python benchmarks/scaling.py [--flops=1e14 --bandwidth=4e10 --latency=1e-5]
 
 It assumes that nothing overlaps. Gradients take one ring all-reduce in float32. Where chips share
-a crop, each 3×3 convolution swaps edge rows and each gate's mean is all-reduced, both ways.
+a crop, each 3×3 convolution swaps edge rows and each channel attention's mean is all-reduced, both ways.
 """
 
 import argparse
@@ -12,12 +12,12 @@ from drn_jax import config_files
 from drn_jax.evaluation import table
 from drn_jax.models import cost
 from drn_jax.models.model import count
-from drn_jax.training import mesh, settings
+from drn_jax.training import experiment, mesh
 
 
 def _seconds(name: str, chips: int, flags: argparse.Namespace) -> tuple[tuple[int, int], float, float, int]:
     config = config_files.load_config(f"configs/{name}.py")
-    model = settings.model(config)
+    model = experiment.resolve(config, "", resuming=False).model
     side = config.crop // model.scale
     shape = mesh.shape(chips, config.batch_size, side)
     compute = 6 * cost.per_pixel(model).multiply_adds * side**2 * config.batch_size / chips / flags.flops

@@ -1,6 +1,6 @@
 """The sheet in docs/results.md: print and scikit-image's photos, damaged, then enlarged by each method.
 
-python benchmarks/sheet.py --peer=MODELS/RealESRGAN_General_x4_v3 --output=docs/images/everyday.jpg
+python benchmarks/sheet.py --real_esrgan=MODELS/RealESRGAN_General_x4_v3 --output=docs/images/everyday.jpg
 """
 
 import argparse
@@ -47,12 +47,12 @@ def _cases() -> dict[str, tuple[np.ndarray, int, int]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--weights", default="x4-real")
-    parser.add_argument("--peer", required=True, help=rivals.PEER_HELP)
+    parser.add_argument("--real_esrgan", required=True, help=rivals.HELP)
     parser.add_argument("--output", required=True)
     flags = parser.parse_args()
-    ours, peer, rows = drn_jax.load(flags.weights).upscale, rivals.peer(flags.peer), []
+    ours, rival, rows = drn_jax.load(flags.weights).upscale, rivals.real_esrgan(flags.real_esrgan), []
     for name, (lr, top, left) in _cases().items():
-        views = {f"{name}: Lanczos": rivals.lanczos(lr, 4), "drn-jax": ours(lr), "Real-ESRGAN": peer(lr)}
+        views = {f"{name}: Lanczos": rivals.lanczos(lr, 4), "drn-jax": ours(lr), "Real-ESRGAN": rival(lr)}
         rows.append(figures.row({k: sr[top : top + HEIGHT, left : left + WIDTH] for k, sr in views.items()}))
     Image.fromarray(figures.join(rows, axis=0)).save(flags.output, quality=95, subsampling=0)
 

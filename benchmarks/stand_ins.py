@@ -111,8 +111,11 @@ class Div2k(_Server):
 
 
 @contextlib.contextmanager
-def bucket() -> Iterator[dict[str, str]]:
-    """Yields the variables that give a new process `gs://bucket` in memory, and keep it from any cloud."""
+def bucket(latency: float = 0) -> Iterator[dict[str, str]]:
+    """Yields the variables that give a new process `gs://bucket` in memory, and keep it from any cloud.
+
+    Each request takes `latency` seconds longer.
+    """
     from gcp_storage_emulator import server, storage
 
     turn = threading.Lock()
@@ -121,6 +124,7 @@ def bucket() -> Iterator[dict[str, str]]:
         def handle_one_request(self) -> None:
             """The emulator takes one request at a time, but ArrayRecord reads several answers at once."""
             self.connection.recv(1, socket.MSG_PEEK)
+            time.sleep(latency)
             wire, self.wfile = self.wfile, io.BytesIO()
             with turn:
                 super().handle_one_request()

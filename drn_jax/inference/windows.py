@@ -2,9 +2,12 @@
 
 import math
 
+from drn_jax import runtime
+
 Size = tuple[int, ...]
-FREE = 6  # So many sizes run as they are, before any is padded.
+FREE = 6  # On CPU, so many sizes run as they are before any is padded.
 _PIXELS_A_PROGRAM = 1_500_000  # Work that pays for compiling another, several times over.
+_LEAST_SIDE = 512  # On an accelerator, where a smaller window saves no time.
 
 
 def _rounded(size: Size, steps: int) -> Size:
@@ -22,8 +25,10 @@ class Windows:
         self._recent: tuple[Size, ...] = ()
 
     def as_it_is(self, size: Size) -> bool:
-        """Whether to run at this very size: one of the first few, or the third of its size in a row."""
-        if len(self._exact) < FREE or self._recent == (size, size):
+        """Whether to run at this very size: one of the first few, or on CPU the third of its size in a row."""
+        if len(self._exact) < (FREE if runtime.on_cpu() else 1) or (
+            self._recent == (size, size) and runtime.on_cpu()
+        ):
             self._exact.add(size)
         self._recent = (*self._recent[-1:], size)
         self._pixels += math.prod(size)
@@ -31,6 +36,12 @@ class Windows:
 
     def holding(self, size: Size, most_pixels: float) -> Size:
         """A window for `size`, of at most `most_pixels` unless it is that size itself."""
+        if not runtime.on_cpu():  # There, compiling takes as long as hundreds of pictures.
+            side = max(_LEAST_SIDE, *_rounded(size, 1))
+            fitting = (
+                w for w in ((side, side), _rounded(size, 1), _rounded(size, 2)) if math.prod(w) <= most_pixels
+            )
+            return next(fitting, size)
         close, loose = _rounded(size, 2), _rounded(size, 1)
         earned = len(self._padded) < self._pixels / _PIXELS_A_PROGRAM
         compiled = sorted((w for w in self._padded if w[0] >= size[0] and w[1] >= size[1]), key=math.prod)

@@ -1,7 +1,7 @@
 """Lets a network run on a padded picture or on a tile as if it saw the whole picture.
 
-Only two operations look beyond a pixel's neighbours' values: a convolution sees the border, and a
-gate's mean sees everything. Those of `layers.py` consult the canvas, and a network that uses no
+Only two operations look beyond a pixel's neighbours' values: a convolution sees the border, and
+channel attention's mean sees everything. Those of `layers.py` consult the canvas, and a network that uses no
 others says so by having a `reach`.
 """
 

@@ -23,6 +23,8 @@ class Bridged(nn.Module):
             module.train() if train else module.eval()
             return module(x, **({"train": train} if "train" in inspect.signature(module).parameters else {}))
 
-        inner = nnx.bridge.ToLinen(self.module, kwargs=dict(self.values), skip_rng=not self.takes_rngs)
+        # Given here, since the bridge's own would have no stream for dropout to fall back on.
+        rngs = {"rngs": nnx.Rngs(self.make_rng("params"))} if self.takes_rngs else {}
+        inner = nnx.bridge.ToLinen(self.module, kwargs=dict(self.values) | rngs, skip_rng=True)
         nn.share_scope(self, inner)
         return inner(x, nnx_method=call)

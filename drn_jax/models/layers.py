@@ -14,6 +14,7 @@ from drn_jax.kernels import convolution
 from drn_jax.models import canvas
 
 RGB_MEAN = 255 * np.array([0.4488, 0.4371, 0.4040], np.float32)  # Of DIV2K.
+LOCAL_RADIUS = 8  # Pixels.
 
 
 def convolve(
@@ -30,6 +31,28 @@ def spatial_mean(x: jax.Array) -> jax.Array:
     if view := canvas.current():
         return view.mean(x)
     return x.mean(axis=(1, 2), keepdims=True, dtype=jnp.float32)
+
+
+def local_mean(x: jax.Array) -> jax.Array:
+    """The mean of the picture's pixels around each, with weights that fall to zero past LOCAL_RADIUS."""
+
+    def blurred(x: jax.Array, axis: int) -> jax.Array:
+        size, side = x.shape[axis], LOCAL_RADIUS + 1
+        x = jnp.pad(x, [(LOCAL_RADIUS,) * 2 if i == axis else (0, 0) for i in range(x.ndim)])
+        taps = enumerate((np.convolve(np.ones(side), np.ones(side)) / side**2).tolist())
+        return sum(tap * lax.slice_in_dim(x, i, i + size, axis=axis) for i, tap in taps)  # type: ignore[return-value]
+
+    view = canvas.current()
+    for axis in (1, 2):
+        ones = jnp.ones([x.shape[axis] if i == axis else 1 for i in range(4)], x.dtype)
+        if view:  # Past the picture, the result repeats its edge as the padded input does.
+            places, extent = jnp.arange(x.shape[axis]), view.extent_of(x)[axis - 1]
+            ones *= (places < extent).reshape(ones.shape)
+            x = blurred(x * ones, axis) / jnp.maximum(blurred(ones, axis), 0.01)
+            x = x.take(jnp.minimum(places, extent - 1), axis, mode="clip")
+        else:
+            x = blurred(x, axis) / blurred(ones, axis)
+    return x
 
 
 def pixel_shuffle(x: jax.Array, factor: int = 2) -> jax.Array:
@@ -65,7 +88,7 @@ def bicubic(x: jax.Array, scale: int) -> jax.Array:
     return x.reshape(n, height * scale, width * scale, channels)
 
 
-def _uniform(fan_in: int) -> Callable[..., jax.Array]:
+def uniform(fan_in: int) -> Callable[..., jax.Array]:
     """PyTorch's default for weights and biases alike."""
     bound = 1 / math.sqrt(fan_in)
 
@@ -87,7 +110,7 @@ class Conv(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        init = _uniform(self.size**2 * x.shape[-1])
+        init = uniform(self.size**2 * x.shape[-1])
         kernel = self.param("kernel", init, (self.size, self.size, x.shape[-1], self.features))
         bias = self.param("bias", init, (self.features,)) if self.use_bias else None
         return convolve(x, kernel, bias, self.stride, self.relu)

@@ -1,6 +1,7 @@
 """Each fast path against the plain definition, gradients included."""
 
 import dataclasses
+import inspect
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ from helpers import FIXTURES, difference, photo, relative
 
 from drn_jax.inference.predictor import Predictor
 from drn_jax.kernels import convolution, fold, winograd
-from drn_jax.models import blocks
+from drn_jax.models import blocks, drn
 from drn_jax.models.layers import Conv, pixel_shuffle
 from drn_jax.weights import file
 
@@ -123,3 +124,30 @@ def test_the_predictor_runs_an_edited_block_that_leaves_bfloat16(weights, monkey
     sr = Predictor(weights, dtype="bfloat16").upscale(photo(8, 12))
     jax.clear_caches()  # The program is of the edited network.
     assert difference(sr, np.clip(_enlarge(weights)[0], 0, 255)) < 3 < difference(sr, before)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("x = pixel_shuffle(x)", "x = nn.relu(pixel_shuffle(x))"),
+        ("x = pixel_shuffle(x)", "x = pixel_shuffle(x)[..., ::-1]"),
+        ('name="reduce")(x)', 'name="reduce")(x) * 0.5'),
+        ('name="expand")', 'name="expand", relu=True)'),
+        ("if _folds", "x = jnp.tanh(x)\n        if _folds"),
+    ],
+)
+def test_an_edit_below_the_fold_is_obeyed(weights, monkeypatch, old, new):
+    before, source, names = _enlarge(weights), inspect.getsource(blocks.Double), dict(vars(blocks))
+    exec(source.replace(old, new), names)
+    monkeypatch.setattr(drn, "Double", names["Double"])
+    after = np.asarray(_enlarge(weights))
+    with convolution.plain_only():
+        assert difference(after, _enlarge(weights)) < 0.01 < difference(after, before)
+
+
+def test_a_jitted_function_takes_the_path_that_is_asked_for_each_time():
+    allowed = jax.jit(lambda: convolution.fast_paths_allowed())
+    assert allowed()
+    with convolution.plain_only():
+        assert not allowed()
+    assert allowed()

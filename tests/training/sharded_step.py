@@ -1,11 +1,13 @@
 """Run by test_devices.py in a process with eight virtual devices."""
 
 import dataclasses
+import tempfile
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from etils import epath
 from jax.sharding import AbstractMesh, AxisType, Mesh
 
 from drn_jax import config as config_lib
@@ -14,6 +16,7 @@ from drn_jax.data.batches import Batch
 from drn_jax.errors import UserError
 from drn_jax.models.model import Model
 from drn_jax.training import mesh, plan, start, step
+from drn_jax.training.workdir import checkpoints
 
 runtime.cache_compilations()
 config = config_lib.defaults()
@@ -54,3 +57,11 @@ pod = AbstractMesh(mesh.shape(256, 32, 96), mesh.AXES, axis_types=(AxisType.Auto
 traced = mesh.jit_step(large, pod).trace(plan.Plan(large, pod, 32).state_shapes, large.batch_shapes(32))
 text = traced.lower(lowering_platforms=("tpu",)).as_text()
 assert "num_partitions = 256" in text and "bf16" in text and "drn_forward" not in text
+
+compiled = []
+jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: compiled.append(event))
+with tempfile.TemporaryDirectory() as folder:
+    spread, saved = mesh.replicate(state, mesh.create((8, 1))), checkpoints.Checkpoints(epath.Path(folder))
+    saved.saver(1, spread)()
+    assert not [event for event in compiled if event.startswith("/jax/core/compile/")]
+    assert jax.tree.all(jax.tree.map(np.array_equal, saved.restore(state), state))
