@@ -30,7 +30,9 @@ def _measure(steps: int) -> None:
     calls, sent = collections.defaultdict(list), collections.Counter()
 
     def timed(owner: type, name: str) -> None:
-        def wrapper(*arguments: Any, method: Callable = getattr(owner, name), **options: Any) -> Any:
+        method = getattr(owner, name)
+
+        def wrapper(*arguments: Any, **options: Any) -> Any:
             began, result = time.perf_counter(), method(*arguments, **options)
             calls[name].append((began, time.perf_counter(), bool(result)))
             return result

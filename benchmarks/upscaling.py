@@ -1,7 +1,7 @@
 """The time that upscaling takes: beside Real-ESRGAN, by shape, and over many sizes.
 
     pip install --no-deps openvino ncnn
-    python benchmarks/upscaling.py PHOTO --real_esrgan=MODELS/RealESRGAN_General_x4_v3 [--only small large ...]
+    python benchmarks/upscaling.py PHOTO --real_esrgan=MODELS/RealESRGAN_General_x4_v3
 
 Times are from pixels to pixels, without files. Nothing compiled is kept from an earlier run.
 """

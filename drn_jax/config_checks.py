@@ -12,10 +12,11 @@ from ml_collections import ConfigDict
 
 from drn_jax import config as config_lib
 from drn_jax.errors import UserError
+from drn_jax.imaging import catalogue
 
 _CHOICES = {
     "model.init": ("pytorch", "bicubic", "grow"),
-    "data.degradation": ("bicubic", "nearest", "bd", "jpeg", "real", "wild", "estimate"),
+    "data.degradation": (*catalogue.DEGRADATIONS, "estimate"),
     "loss.unpaired_dual": ("loop", "first", "stages"),
     "optimizer.name": ("adam", "adamw", "muon"),
     "optimizer.schedule": ("cosine", "linear"),

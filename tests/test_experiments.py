@@ -51,7 +51,7 @@ def folder(_installed, tmp_path, monkeypatch):
 
 
 def _prove(folder, train, *then, **settings):
-    """Trains whole, in two parts and on two hosts, runs the commands `then`, and returns the last log line."""
+    """Trains whole, in two parts and on two hosts, and runs `then`. Returns the last log line."""
     train = [*train, *flags(SHORT | settings)]
     parts = [[*train, "--workdir=parts", f"--config.steps={steps}"] for steps in (2, 4)]
     finish(python("-c", _MAIN, json.dumps([train, *parts, *then]), cwd=folder))

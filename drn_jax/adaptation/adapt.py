@@ -121,5 +121,12 @@ def adapt(
     train.join_hosts(workdir)
     resolved = experiment.resolve(config, workdir, weights or DEFAULT_WEIGHTS, dual_weights, adapting=True)
     config, smallest = resolved.config, resolved.config.crop // resolved.model.scale
-    pictures = footage.read(os.fspath(source), config.adapt.pictures, smallest, exclude=resolved.path)
+    pictures = footage.read(
+        os.fspath(source),
+        config.adapt.pictures,
+        smallest,
+        resolved.path,
+        white=config.data.white or None,
+        channels=config.model.channels,
+    )
     return Predictor(to_pictures(resolved, pictures, on_log=on_log), metrics=dict(config.metrics))

@@ -34,7 +34,10 @@ class Result(NamedTuple):
 @functools.partial(jax.jit, static_argnums=(0, 4))
 def run(model: Model, params: Params, lr: jax.Array, place: Place | None, rounded: bool = False) -> Result:
     """P's largest image. If it is `rounded` to uint8, only a quarter as much leaves the device."""
-    view = place and canvas.Canvas(lr.shape[1], *place)  # type: ignore[arg-type]
+    view = None
+    if place:  # The rows and columns that round a picture up to the network's `multiple` count as picture.
+        rows, extent = (-(-n // model.multiple) * model.multiple for n in (lr.shape[1], place.extent))
+        view = canvas.Canvas(rows, extent, *place[1:])  # type: ignore[arg-type]
     with canvas.using(view):
         sr = model.enlarge(params["primal"], lr, params.get("statistics"))[-1]
     finite = jnp.isfinite(sr.sum())
@@ -62,14 +65,14 @@ def reach_error(model: Model, params: Params) -> float:
     since layers that start at zero hide their faults.
     """
     model, reach = dataclasses.replace(model, dtype=jnp.float32), model.primal.reach
-    size, window = (21, 2 * reach + 27), (32, 2 * reach + 40)
+    size, window = (21, 2 * reach + 27), (32, 2 * reach + 40 + model.multiple)
     shading = np.linspace(0, 150, size[1])[:, None]  # So that a part's mean is not the whole's.
     lr = (np.random.default_rng(0).uniform(0, 100, (*size, model.channels)) + shading).astype(np.float32)
     params = {name: part for name, part in params.items() if name != "duals"}
     exact = np.asarray(run(model, params, lr[None], None).sr[0])
 
     errors, means = [], None
-    for tile in (tiles.whole(size), tiles.grid(size, (1, 2), reach)[1]):
+    for tile in (tiles.whole(size), tiles.grid(size, (1, 2), reach, model.multiple)[1]):
         seen, core = tiles.cut(lr, tile.seen), tile.core - tile.seen[0]
         where = place(model, np.array(seen.shape[:2]), core, means)
         sr, _, means = jax.device_get(run(model, params, tiles.pad(seen, window)[None], where))

@@ -28,8 +28,14 @@ def _seen_size(size: tuple[int, ...], counts: tuple[int, ...], reach: int) -> np
     return np.minimum(-(-(np.array(size) + 2 * reach * (np.array(counts) - 1)) // counts), size)
 
 
-def grid(size: tuple[int, ...], counts: tuple[int, ...], reach: int) -> list[Tile]:
-    """So many tiles down and across, all seen at one size, with `reach` or more around each core."""
+def grid(size: tuple[int, ...], counts: tuple[int, ...], reach: int, multiple: int = 1) -> list[Tile]:
+    """So many tiles down and across, with `reach` or more around each core.
+
+    Each begins at a `multiple`, and is seen at the first one's size unless the picture ends sooner.
+    """
+    if multiple > 1:
+        coarse = grid(tuple(-(-n // multiple) for n in size), counts, -(-reach // multiple))
+        return [Tile(*(np.minimum(box * multiple, size) for box in tile)) for tile in coarse]
     spans = []
     for length, side, count in zip(size, _seen_size(size, counts, reach), counts, strict=True):
         starts = np.arange(count) * (length - side) // max(count - 1, 1)
@@ -43,7 +49,7 @@ def grid(size: tuple[int, ...], counts: tuple[int, ...], reach: int) -> list[Til
     return [Tile(*np.array(pair).transpose(1, 2, 0)) for pair in itertools.product(*spans)]
 
 
-def cheapest_grid(size: tuple[int, ...], most_pixels: float, reach: int) -> list[Tile]:
+def cheapest_grid(size: tuple[int, ...], most_pixels: float, reach: int, multiple: int = 1) -> list[Tile]:
     """The tiles that see the fewest pixels in all, and at most `most_pixels` each."""
     most_pixels, options = max(most_pixels, (2 * reach + 32) ** 2), []
     for down in range(1, 2 + size[0] // max(16, math.isqrt(int(most_pixels)) // 4)):
@@ -51,7 +57,9 @@ def cheapest_grid(size: tuple[int, ...], most_pixels: float, reach: int) -> list
         if widest >= min(size[1], 2 * reach + 16):
             across = 1 if widest >= size[1] else math.ceil((size[1] - 2 * reach) / (widest - 2 * reach))
             options.append((down, across))
-    return grid(size, min(options, key=lambda n: math.prod(n) * _seen_size(size, n, reach).prod()), reach)
+    return grid(
+        size, min(options, key=lambda n: math.prod(n) * _seen_size(size, n, reach).prod()), reach, multiple
+    )
 
 
 def cut(image: np.ndarray, box: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ class Windows:
         self._recent: tuple[Size, ...] = ()
 
     def as_it_is(self, size: Size) -> bool:
-        """Whether to run at this very size: one of the first few, or on CPU the third of its size in a row."""
+        """Whether to run at this very size: one of the first few, or on CPU its third in a row."""
         if len(self._exact) < (FREE if runtime.on_cpu() else 1) or (
             self._recent == (size, size) and runtime.on_cpu()
         ):

@@ -120,6 +120,11 @@ class Model:
             | {"scale": self.scale, **dict(self.sizes)}
         )
 
+    @property
+    def multiple(self) -> int:
+        """What must divide the sides of P's input."""
+        return getattr(self.primal, "multiple", 1)
+
     def heeds(self, field: str) -> bool:
         """Whether P takes `dtype`, `remat` or `scan`."""
         return field in networks.fields(self.network)
@@ -147,7 +152,7 @@ class Model:
 
     def _padded(self, lr: jax.Array) -> jax.Array:
         """To the `multiple` that P may ask for, by repeating the last row and column."""
-        if (multiple := getattr(self.primal, "multiple", 1)) > 1:
+        if (multiple := self.multiple) > 1:
             for axis in (1, 2):
                 places = jnp.arange((lr.shape[axis] + multiple - 1) // multiple * multiple)
                 lr = lr.take(places, axis, mode="clip")

@@ -79,7 +79,7 @@ def _detect() -> None:
 def connect(
     coordinator: str | None = None, hosts: int | None = None, host: int | None = None, cluster: bool = False
 ) -> None:
-    """Joins the other hosts, if there are any and that is not done. Call it before anything touches a device."""
+    """Joins the other hosts, if there are any, once. Call it before anything touches a device."""
     if jax.distributed.is_initialized():
         return
     devices = None

@@ -80,7 +80,7 @@ def computed(model: Model, compute: ConfigDict, device: Any = None) -> Model:
 
 
 def _options(recipe: step.Recipe, examples: int, parts: int) -> Iterator[step.Recipe]:
-    """From the fastest to the smallest. Splitting the batch costs no arithmetic, so recomputing comes last."""
+    """Fastest first. Splitting the batch costs no arithmetic, so recomputing comes last."""
     if parts and examples % parts:
         raise UserError(f"--config.compute.accumulate must divide the {examples} examples of each device.")
     splits = [parts] if parts else [n for n in range(1, examples + 1) if examples % n == 0]

@@ -147,7 +147,7 @@ class _Pauses:
         return state, f"loss {values['loss']:.3f}, {rate:.1f} pictures/s"
 
     def save(self, state: step.State, at_step: int, needed: bool) -> None:
-        """Copies the state to the host, to be written in the background. If it is `needed`, waits for that."""
+        """Copies the state to the host, to be written in the background. Waits for a `needed` one."""
         self._check(jax.device_get(state.guard).trouble(self._run.config.guard.patience), at_step)
         spare = self._saving.spare
         if not (

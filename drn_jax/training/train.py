@@ -10,7 +10,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from drn_jax import storage
-from drn_jax.data import mix, selection, sources
+from drn_jax.data import benchmarks, mix, selection, sources
 from drn_jax.imaging import degradations, figures
 from drn_jax.imaging.io import files
 from drn_jax.inference.predictor import Predictor
@@ -33,7 +33,9 @@ def join_hosts(workdir: epath.PathLike) -> None:
 
 def _fetches(data: ConfigDict) -> bool:
     names = [name for some in (data.train, data.eval) for name in sources.split(some)]
-    return any(name.startswith("tfds:") or storage.is_remote(name) for name in names)
+    return any(
+        name.startswith("tfds:") or name in benchmarks.SETS or storage.is_remote(name) for name in names
+    )
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from flax import linen as nn
-from helpers import TINY, finish, flags, free_port, python, train_command
+from helpers import ROOT, TINY, finish, flags, free_port, python, train_command
 
 import drn_jax
 from drn_jax import runtime
@@ -102,13 +102,15 @@ def test_tf32_only_when_it_is_allowed(allowed):
     assert ("float32, with TF32" in plan.describe_work(one, 1)) == allowed
 
 
-def test_hosts_with_folders_of_their_own_are_refused_at_the_start(photos, tmp_path):
+def test_hosts_with_folders_of_their_own_are_refused_at_the_start(photos, tmp_path, monkeypatch):
     joined = [*train_command("run", photos), f"--coordinator=127.0.0.1:{free_port()}", "--hosts=2"]
-    main = f"import sys; sys.path.insert(0, {drn_jax.__path__[0]!r} + '/..'); from drn_jax.main import main; sys.exit(main())"
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
     homes = [tmp_path / name for name in "ab"]
     for home in homes:
         home.mkdir()
-    outputs = finish(*(python("-c", main, *joined, f"--host={i}", cwd=homes[i]) for i in range(2)), status=1)
+    outputs = finish(
+        *(python("-m", "drn_jax.main", *joined, f"--host={i}", cwd=homes[i]) for i in range(2)), status=1
+    )
     assert all("not the same folder on every host" in said and "Model:" not in said for said in outputs)
 
 

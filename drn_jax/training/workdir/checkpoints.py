@@ -120,7 +120,7 @@ class Checkpoints:
         return found
 
     def restore(self, like: State) -> State | None:
-        """The newest sound checkpoint, on this host, or None for a new run. Only the shapes of `like` are used."""
+        """The newest sound checkpoint, on the host, or None for a new run. `like` gives the shapes."""
         wanted = {k: np.empty(v.shape, v.dtype) for k, v in _by_name(jax.eval_shape(_bare, like)).items()}
         found: dict = {}
         faults = {}

@@ -42,7 +42,7 @@ def _call(name: str, values: dict[Any, Any]) -> str:
 
 
 def described(value: Any) -> Any:
-    """A setting as JSON. An object is known by its name and the plain values in it, wherever it is defined."""
+    """A setting as JSON. An object is known by its name and the plain values in it, not by its module."""
     match value:
         case dict():
             return {name: described(inner) for name, inner in value.items()}

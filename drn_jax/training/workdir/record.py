@@ -154,7 +154,7 @@ def keep_damaged(path: epath.Path, remedy: str) -> None:
 
 
 def write(path: epath.Path, earlier: dict[str, Any] | None, config: ConfigDict, **facts: Any) -> None:
-    """`facts` are the digests of the `inputs`, how the `pictures` were chosen, and the weights at the `start`."""
+    """`facts` are digests of the `inputs`, how the `pictures` were chosen, and the `start`."""
     if earlier is None:
         storage.write(path / _STARTING, b"")
         (path / BEST_FILE).unlink(missing_ok=True)  # Left by a run that never reached a checkpoint.

@@ -1,0 +1,34 @@
+"""Swift, for pictures as people bring them. It needs the `video` extra to train.
+
+    python benchmarks/photos.py --output=runs/pictures
+    drn-jax --config=configs/swift.py:x4
+    drn-jax --config=configs/swift.py:x2 --weights=runs/swift-x4
+
+×4 takes about five hours of one CPU core. Every other scale from 2 to 8 starts from it.
+"""
+
+from ml_collections import ConfigDict
+
+from drn_jax.config import choose, defaults, use_fast_recipe
+
+
+def get_config(variant: str = "x4") -> ConfigDict:
+    config = use_fast_recipe(defaults())
+    scale = int(choose(variant, *(f"x{n}" for n in range(2, 9)))[1])
+    config.model.network, config.model.scale = "swift", scale
+    sources = (
+        "runs/pictures/photos",
+        "runs/pictures/art",
+        "runs/pictures/tints",
+        "drawn:700:runs/pictures/fonts",
+    )
+    config.data.train = ",".join(sources)
+    config.data.eval = "runs/pictures/held_out,drawn:6:runs/pictures/held_out_fonts"
+    config.data.degradation, config.data.candidates = "wild", 3
+    config.loss.squared_weight = 0.03
+    config.steps, config.batch_size, config.crop = 70_000, 16, 32 * scale
+    config.optimizer.learning_rate, config.optimizer.warmup_steps = 1.5e-3, 100
+    config.eval_every, config.checkpoint_every = 2500, 500
+    if scale != 4:
+        config.model.init, config.steps, config.optimizer.learning_rate = "grow", 6000, 1e-3
+    return config

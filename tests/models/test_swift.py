@@ -1,0 +1,61 @@
+"""What Swift promises whatever its weights are, so these are random."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+import scipy.ndimage
+from helpers import difference, photo
+
+from drn_jax.inference import forward, windows
+from drn_jax.inference.predictor import Predictor
+from drn_jax.models import layers
+from drn_jax.models.model import Model
+from drn_jax.training import growth, start
+from drn_jax.weights.file import Weights
+
+
+@functools.cache
+def _weights(scale, channels=3):
+    model = Model.of(scale, "swift", channels, widths=(8, 8, 8), depths=(1, 1, 1))
+    return Weights(model, start.fresh(model, 0, "pytorch"))
+
+
+def test_the_local_mean():
+    x, taps = np.random.default_rng(0).random((1, 21, 5, 2)), 9.0 - abs(np.arange(-8, 9))
+    blur = functools.partial(
+        scipy.ndimage.correlate, weights=np.outer(taps, taps)[None, ..., None], mode="constant"
+    )
+    np.testing.assert_allclose(jax.jit(layers.local_mean)(x), blur(x) / blur(np.ones_like(x)), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("scale", "channels"), [(2, 3), (3, 5), (8, 1)])
+def test_flat_colours_stay_flat_to_the_corners_and_tones_stay(scale, channels):
+    model, rng = Predictor(_weights(scale, channels)), np.random.default_rng(0)
+    colours = np.array([0, 255, 77, 255, 0])[:channels] + np.zeros((1, 61, 62, 1))
+    assert np.abs(model(colours) - colours[0, 0, 0]).max() < 0.01
+
+    lr = rng.uniform(100, 160, colours.shape)
+    sr = np.asarray(model(lr))[0]
+    shrunk = sr.reshape(61, scale, 62, scale, -1).mean(axis=(1, 3))
+    assert np.abs(sr - layers.bicubic(lr, scale)[0]).max() > 5
+    assert np.abs(scipy.ndimage.uniform_filter(shrunk - lr[0], (20, 20, 1))).max() < 0.5
+
+
+def test_padding_and_tiles_change_nothing(monkeypatch, logged):
+    weights, lr = _weights(3), photo(37, 301, left=100)
+    assert forward.reach_error(weights.model, weights.params) < forward.REACH_TOLERANCE
+    whole = Predictor(weights).upscale(lr)
+    assert difference(Predictor(weights, tile=50).upscale(lr), whole) <= 1
+    monkeypatch.setattr(windows, "FREE", 0)
+    assert difference(Predictor(weights).upscale(lr), whole) <= 1 and not logged
+
+
+def test_another_scale_starts_as_the_old_one_resized():
+    lr = photo(24, 24)[None] * 1.0
+    old, new = (
+        np.asarray(Predictor(weights)(lr) - layers.bicubic(lr, scale))[0]
+        for scale, weights in ((2, _weights(2)), (6, growth.grow(_weights(2), 6, 0)))
+    )
+    assert np.corrcoef(old.ravel(), new[1::3, 1::3].ravel())[0, 1] > 0.99
