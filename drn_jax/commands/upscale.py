@@ -1,7 +1,9 @@
 """`drn-jax upscale`"""
 
 import argparse
+import atexit
 import dataclasses
+import gc
 from typing import TYPE_CHECKING
 
 from drn_jax.commands import common
@@ -67,6 +69,7 @@ def run(flags: argparse.Namespace) -> None:
     from drn_jax.inference.predictor import Predictor
     from drn_jax.tools import upscale
 
+    atexit.register(gc.freeze)  # Collecting JAX's objects on the way out takes as long as a small picture.
     weights = _weights_for(flags.scale, flags.weights, common.config(flags))
     given = {field.name: getattr(flags, field.name) for field in dataclasses.fields(upscale.Options)}
     given["scale"] = float(flags.scale or weights.model.scale)

@@ -99,6 +99,20 @@ def test_any_bands_are_read_and_written_back(tmp_path, dtype, planar, layout, ph
             files.write(tmp_path / "b.png", picture)
 
 
+def test_planar_bands_in_lzw(tmp_path):
+    """As GDAL writes them with INTERLEAVE=BAND. Pillow compresses each band, since tifffile cannot."""
+    pixels, strips = np.dstack([PIXELS, 255 - PIXELS]).astype(np.uint16) * 9, []
+    for band in pixels.transpose(2, 0, 1):
+        Image.fromarray(band).save(data := io.BytesIO(), "TIFF", compression="tiff_lzw")
+        tags = Image.open(data).tag_v2
+        strips.append(data.getvalue()[tags[273][0] :][: tags[279][0]])
+    layout = {"shape": (6, 40, 56), "dtype": "u2", "planarconfig": "separate", "photometric": "minisblack"}
+    tifffile.imwrite(tmp_path / "a.tif", iter(strips), compression="zlib", **layout)
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as file:
+        file.pages[0].tags["Compression"].overwrite(5)
+    assert np.array_equal(files.read(tmp_path / "a.tif").colour, pixels)
+
+
 def _jpeg(**options):
     Image.fromarray(PIXELS).save(data := io.BytesIO(), "JPEG", quality=90, **options)
     return data.getvalue()

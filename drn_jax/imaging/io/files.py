@@ -9,7 +9,7 @@ from etils import epath
 
 from drn_jax import storage
 from drn_jax.errors import UserError
-from drn_jax.imaging.io import bands, formats, tags
+from drn_jax.imaging.io import formats, tags, tiff
 from drn_jax.imaging.io.picture import Picture, to_vips
 
 WRITABLE = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff")
@@ -100,11 +100,11 @@ def _webp_options(quality: int | None) -> dict[str, object]:
 
 
 def encode(picture: Picture, suffix: str = ".png", quality: int | None = None, stamp: str = "") -> bytes:
-    """WebP is lossless unless it is given a `quality`. `stamp` says how the picture was made."""
+    """WebP is lossless unless it is given a `quality`. `stamp` is the text of a `tools.stamps.Stamp`."""
     if picture.colour.dtype == np.float32 or picture.multiband:
         check_writable(picture, suffix, 0)
     if picture.multiband:
-        return bands.encode(picture, tags.xmp(picture.taken, picture.credits, stamp))
+        return tiff.encode(picture, tags.xmp(picture.taken, picture.credits, stamp))
     image = to_vips(picture.colour)
     if picture.alpha is not None:
         image = image.bandjoin(to_vips(picture.alpha))
