@@ -16,7 +16,7 @@ import stat
 import sys
 from collections.abc import Callable, Iterator, Sequence, Set
 
-from drn_jax import progress, storage
+from drn_jax import progress, storage, video
 from drn_jax.errors import UserError
 from drn_jax.imaging.io import files
 from drn_jax.tools import stamps
@@ -220,7 +220,8 @@ def run(
             with tally.trying(job):
                 try:
                     stamp, needed, compute = started()
-                    if compute and number < len(jobs):
+                    # Ctrl-C would have to wait for a video's digest.
+                    if compute and number < len(jobs) and not video.is_video(jobs[number].target):
                         begun = pool.submit(begin, jobs[number])
                     rest = compute and compute()
                 finally:
