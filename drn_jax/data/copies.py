@@ -35,13 +35,21 @@ def _thumbnail(entry: Entry, folder: pathlib.Path) -> np.ndarray:
     return thumbnail
 
 
-def _is_copy(small: Entry, large: Entry, folder: pathlib.Path) -> bool:
-    """Of the whole, or of its top left, as is left when a picture is cut to a multiple of the scale."""
+def _outline(thumbnail: np.ndarray, side: int) -> np.ndarray:
+    """Without what whole rows or columns share: a horizon or lines of text are alike in many pictures."""
+    shared = thumbnail.mean(axis=0, dtype=float) + thumbnail.mean(axis=1, keepdims=True, dtype=float)
+    return likeness.outline(thumbnail - shared, side)
+
+
+def _likeness(small: Entry, large: Entry, folder: pathlib.Path) -> float:
+    """To the whole, or to what is left when it is cut to a multiple of the scale."""
     side, factor = min(_CLOSE[0], *small.size), round(large.size[0] / small.size[0])
-    ours, theirs = likeness.outline(_thumbnail(small, folder), side), _thumbnail(large, folder)
-    height, width = np.minimum(np.divide(small.size, large.size) * factor, 1) * _SIDE
-    part = Image.fromarray(theirs[..., 0]).resize((_SIDE, _SIDE), box=(0, 0, width, height))
-    return any(ours @ likeness.outline(x, side) >= _CLOSE[1] for x in (theirs, np.asarray(part)[..., None]))
+    ours, views = _outline(_thumbnail(small, folder), side), [_thumbnail(large, folder)]
+    if factor > 1:
+        height, width = np.minimum(np.divide(small.size, large.size) * factor, 1) * _SIDE
+        part = Image.fromarray(views[0][..., 0]).resize((_SIDE, _SIDE), box=(0, 0, width, height))
+        views.append(np.asarray(part)[..., None])
+    return max(ours @ _outline(view, side) for view in views)
 
 
 def find(pictures: Sequence[Entry], folder: str = "") -> list[tuple[Entry, Entry]]:
@@ -75,7 +83,7 @@ def find(pictures: Sequence[Entry], folder: str = "") -> list[tuple[Entry, Entry
         for index in group if len(others) else ():
             alike, small = theirs @ outlines[index], pictures[index]
             likeliest = (pictures[others[i]] for i in np.argsort(-alike)[:3] if alike[i] >= _ROUGH[1])
-            if large := next((one for one in likeliest if _is_copy(small, one, home)), None):
+            if large := next((one for one in likeliest if _likeness(small, one, home) >= _CLOSE[1]), None):
                 found.append((small, large))
     return found
 

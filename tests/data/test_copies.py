@@ -65,3 +65,12 @@ def test_one_stray_in_a_large_collection_is_named_and_let_be(tmp_path, logged):
     files.write(tmp_path / "icon.png", resize.shrink(photo(32, 32, 70), 2))
     copies.check(sources.folder(tmp_path), "photos")
     assert "icon.png is" in logged[0] and "10.png" in logged[0]
+
+
+def test_a_crop_or_a_shared_horizon_is_no_copy(tmp_path):
+    for side in (64, 84):
+        files.write(tmp_path / f"crop{side}.png", photo(side, side))
+        horizon = photo(side, side, 3 * side) // 8
+        horizon[: side // 2] += 200
+        files.write(tmp_path / f"horizon{side}.png", horizon)
+    assert not copies.find(sources.folder(tmp_path))
