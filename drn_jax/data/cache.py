@@ -119,7 +119,7 @@ class _Cache:
     def _decode(self, entry: Entry, folder: pathlib.Path) -> list[Level]:
         """Coarsest first. The HR level keeps its full size, so that all scales share it."""
         hr, given = pairs.read(entry, self.scale, self.channels)
-        white = depth.white(hr, entry.white)
+        white = max(depth.white(x, entry.white) for x in (hr, *given.values()))
         whole, levels = resize.crop_to_multiple(hr, self.scale), [Level.write(folder, hr, white)]
         for factor in pyramid.reductions(self.scale)[-2::-1]:
             if factor not in given:

@@ -37,7 +37,8 @@ class Method:
 
 
 def plain(name: str, scale: int) -> Method:
-    return Method(name, scale, lambda *_: lambda example: _PLAIN[name](example.pair))
+    made = {"dtype": "float32", "device": "cpu"}
+    return Method(name, scale, lambda *_: lambda example: _PLAIN[name](example.pair), made)
 
 
 def network(name: str, weights: file.Weights, self_ensemble: bool = False) -> Method:
@@ -54,7 +55,7 @@ def network(name: str, weights: file.Weights, self_ensemble: bool = False) -> Me
     return Method(
         name + " (self-ensemble)" * self_ensemble,
         predictor.scale,
-        lambda *_: lambda example: predictor.upscale(example.lr, self_ensemble, white=example.white),
+        lambda *_: lambda example: predictor.at_white(example.lr, example.white, self_ensemble),
         about,
         experiment=(notes["experiment"], moment) if {"experiment", "seed"} <= notes.keys() else None,
     )

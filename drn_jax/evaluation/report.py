@@ -117,8 +117,8 @@ def _score_set(
         {
             "method": method.name,
             "parameters": None,
-            "dtype": "float32",
-            "device": "cpu",
+            "dtype": None,
+            "device": None,
             **method.about,
             **about,
         }

@@ -132,10 +132,10 @@ def _look(entry: Entry, scale: int, degradation: str) -> _Seen:
             f"{entry.place} has no LR_bicubic/X{scale} file or other LR. Name a folder with one HR and one "
             "LR folder in it, or give --degradation=bicubic to have LR made."
         )
-    hr = pairs.read(entry, scale)[0]
+    hr, given = pairs.read(entry, scale)
     if degradation != "files":
         catalogue.benchmark(degradation).check(hr.shape[2])
-    white = depth.white(hr, entry.white)
+    white = max(depth.white(x, entry.white) for x in (hr, *given.values()))
     return _Seen(
         hr.dtype, white, hr.shape[2], pairs.is_blank(resize.crop_to_multiple(hr, scale), scale, white)
     )

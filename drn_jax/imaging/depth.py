@@ -93,7 +93,9 @@ def on_levels(make: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray, whit
     if pixels.dtype == np.uint8:
         return make(pixels)
     levels = make(to_levels(pixels, white))
-    top = white if pixels.dtype.kind == "f" else max(white, int(pixels.max()))
+    if pixels.dtype.kind == "f" or (top := int(pixels.max())) <= white:
+        return from_levels(levels, white, pixels.dtype)
+    levels = np.where(levels > 255 * HEADROOM, levels, np.minimum(levels, 255))  # Far values, not overshoot.
     return from_levels(levels * np.float32(white / top), top, pixels.dtype)
 
 

@@ -95,18 +95,23 @@ class Predictor:
             raise UserError(
                 f"Expected a uint8, uint16 or float32 picture of shape [H, W, C], not {lr.dtype} {lr.shape}."
             )
-        level = depth.white(lr, white)
+        depth.check(lr, white, "The picture")
+        sr = self.at_white(np.atleast_3d(lr), depth.white(lr, white), self_ensemble, one_size)
+        return sr if lr.ndim == 3 else sr[..., 0]
+
+    def at_white(
+        self, lr: np.ndarray, white: float, self_ensemble: bool = False, one_size: bool = False
+    ) -> np.ndarray:
+        """`upscale` of [H, W, C], whose range is settled already, as that of a set's picture is."""
 
         def enlarge(picture: np.ndarray) -> np.ndarray:
-            sr = np.empty((self.scale * lr.shape[0], self.scale * lr.shape[1], picture.shape[2]), lr.dtype)
+            sr = np.empty((self.scale * lr.shape[0], self.scale * lr.shape[1], lr.shape[2]), lr.dtype)
             for part, out in self._parts(picture, sr):
-                job = Rendering(self.model, self._variables(self.params), part, out, level)
+                job = Rendering(self.model, self._variables(self.params), part, out, white)
                 (self._ensemble if self_ensemble else self._render)(job, one_size)
             return sr
 
-        depth.check(lr, white, "The picture")
-        sr = depth.keeping_far(enlarge, np.atleast_3d(lr), level)
-        return sr if lr.ndim == 3 else sr[..., 0]
+        return depth.keeping_far(enlarge, lr, white)
 
     def _parts(self, lr: np.ndarray, sr: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """What goes through the network at once, each with its place in `sr`."""

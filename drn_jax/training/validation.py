@@ -18,7 +18,7 @@ from drn_jax.weights.file import Weights
 
 
 def _enlarged(pair: pairs.Pair, predictor: Predictor | None) -> np.ndarray:
-    return predictor.upscale(pair.lr, white=pair.white) if predictor else pair.bicubic()
+    return predictor.at_white(pair.lr, pair.white) if predictor else pair.bicubic()
 
 
 def _predictor(weights: Weights) -> Predictor:

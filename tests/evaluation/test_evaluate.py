@@ -95,3 +95,16 @@ def test_runs_that_differ_only_in_seed_share_a_row(cli, folder, tmp_path, monkey
     rows = [line.split("|")[1].strip() for line in said.splitlines()[4:]]
     assert rows == ["a, b, c (3 seeds)", "d", "e", "f"] and len(set(each)) == 6
     assert f"{statistics.mean(each[:3]):.2f} ± {statistics.stdev(each[:3]):.2f} / " in said
+
+
+def test_a_config_adds_its_metrics(cli, folder, tmp_path):
+    (path := tmp_path / "mine.py").write_text(
+        "import drn_jax\n"
+        "def rows(sr, hr): return len(sr)\n"
+        "def get_config():\n"
+        "    config = drn_jax.load_config('x4')\n"
+        "    config.metrics = {'rows': rows}\n"
+        "    return config\n"
+    )
+    assert " / 64.0000 |" in cli("eval", folder, f"--config={path}", "--weights=bicubic", "--scale=4").out
+    assert evaluate("bicubic", folder, scale=4, config=path)["set"]["rows"] == 64

@@ -49,11 +49,13 @@ def test_a_score_does_not_change_with_the_depth_of_storage(tmp_path, seed, model
 
 
 @pytest.mark.parametrize(("white", "far"), [(4095, 65535), (1.0, 1.002), (1.0, 400)])
-def test_a_bright_pixel_never_raises_a_score(tmp_path, white, far):
+@pytest.mark.parametrize("model", ["bicubic", "x4"])
+def test_a_bright_pixel_never_raises_a_score(tmp_path, white, far, model):
     pictures = [_stored(photo(top=top), white) for top in (60, 200)]
-    before = _scored(tmp_path, pictures)
-    pictures[0][30, 30] = far
-    after = _scored(tmp_path, pictures)
+    pictures[0][:20] = white  # Its edge overshoots in LR.
+    before = _scored(tmp_path, pictures, model)
+    pictures[0][31, 31] = far
+    after = _scored(tmp_path, pictures, model)
     assert after["peak"] == before["peak"] and after["images"]["1"] == before["images"]["1"]
     assert after["images"]["0"]["psnr"] <= before["images"]["0"]["psnr"]
 
