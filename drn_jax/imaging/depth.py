@@ -100,10 +100,16 @@ def on_levels(make: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray, whit
 
 
 def held(pixels: np.ndarray, original: np.ndarray, white: float) -> np.ndarray:
-    """Floats between black and white, as whole numbers are, or as far beyond as their `original` goes."""
+    """Floats without their overshoot past black and white, which whole numbers lose too.
+
+    Where over 1% of the `original` lies beyond those, they are no limit. Nor are they for far values.
+    """
     if pixels.dtype.kind != "f":
         return pixels
-    return np.clip(pixels, min(0, float(original.min())), max(white, float(original.max())))
+    low, high = np.quantile(original, [0.01, 0.99])
+    usual = np.clip(pixels, -np.inf if low < 0 else 0, np.inf if high > white else white)
+    far = np.abs(pixels) > white * HEADROOM
+    return np.where(far & (np.abs(original).max() > white * HEADROOM), pixels, usual)
 
 
 def without_far(pixels: np.ndarray, white: float) -> np.ndarray:
