@@ -136,3 +136,8 @@ def test_a_fourth_band_is_scored_or_refused(cli, tmp_path):
         _scored(tmp_path / "in", [], FIXTURES / "vectors/x4_b2_f4/weights.safetensors")
     with pytest.raises(UserError, match="only RGB and grey"):
         _scored(tmp_path / "in", [], degradation="jpeg")
+
+
+@pytest.mark.parametrize(("darker", "white"), [(3, 65535), (10, 65535), (10, 1.0)])
+def test_a_dark_picture_widened_from_8_bits_stays_dark(darker, white):
+    assert depth.white(_stored(photo() // darker, white)) == white
