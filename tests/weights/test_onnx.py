@@ -13,7 +13,8 @@ from jax import lax
 import drn_jax
 from drn_jax.errors import UserError
 from drn_jax.models import layers
-from drn_jax.weights import lookup
+from drn_jax.models.model import Model
+from drn_jax.weights import file, lookup
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 RNG = np.random.default_rng(0)
@@ -151,3 +152,16 @@ def test_shipped_weights_as_hosts_run_them(cli, tmp_path, name):
         bright = 255 - photo(260, 260)[None] // 3
         error = _as_a_host(_rounding(model), bright) - _as_a_host(model, bright)
         assert np.sqrt(np.mean(error**2)) < 12**-0.5 and np.abs(error).max() < 3  # The first is 8 bits' own.
+
+
+@pytest.mark.parametrize("scale, widths", [(2, (8, 12)), (3, (8, 12, 12)), (4, (8,))])
+def test_swift_at_any_scale_and_size(cli, tmp_path, scale, widths):
+    model = Model.of(scale, "swift", widths=widths, depths=(1,) * len(widths))
+    params = jax.tree.map(lambda like: RNG.normal(0, 0.1, like.shape).astype("f4"), model.shapes)
+    file.save(path := tmp_path / "a.safetensors", file.Weights(model, params, {}))
+    cli("convert", path, f"--output={tmp_path / 'a.onnx'}")
+    onnx.checker.check_model(exported := onnx.load(tmp_path / "a.onnx"), full_check=True)
+    for lr in (photo(17, 22)[None], photo(1, 3)[None]):
+        assert difference(_as_a_host(exported, lr), np.asarray(drn_jax.load(path)(lr))) < 0.01
+    bright = 255 - photo(260, 260)[None] // 3
+    assert difference(_as_a_host(_rounding(exported), bright), _as_a_host(exported, bright)) < 1
