@@ -55,9 +55,10 @@ def _measure(steps: int) -> None:
     saving, validating = (sum(end - began for began, end, _ in calls[k][1:-1]) for k in ("save", "validate"))
     upload = sum(end - began for began, end, _ in calls["_save"]) / len(calls["_save"])
     print(
-        f"{whole:.0f} s at {1e3 * whole / steps:.1f} ms a step, with {len(calls['save'])} of each asked for.\n"
-        f"{len(calls['_save'])} checkpoints, of {upload:.1f} s each in the background, held the steps up for "
-        f"{saving / whole:.1%}.\n{sum(done for *_, done in calls['validate'])} validations took {validating / whole:.1%}."
+        f"{whole:.0f} s at {1e3 * whole / steps:.1f} ms a step, with {len(calls['save'])} of each asked "
+        f"for.\n{len(calls['_save'])} checkpoints, of {upload:.1f} s each in the background, held the steps "
+        f"up for {saving / whole:.1%}.\n{sum(done for *_, done in calls['validate'])} validations took "
+        f"{validating / whole:.1%}."
     )
     events = {name: size for name, size in sent.items() if "tfevents" in name}
     stored = sum(storage.epath.Path(name).stat().length for name in events)

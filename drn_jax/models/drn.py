@@ -35,7 +35,8 @@ class Primal(nn.Module):
         if narrowest * self.width < GATE_REDUCTION:
             raise UserError(
                 f"model.width={self.width} leaves a stage of {narrowest * self.width} channels, too "
-                f"few for channel attention. At ×{self.scale} use a width of {GATE_REDUCTION // narrowest} or more."
+                f"few for channel attention. At ×{self.scale} use a width of {GATE_REDUCTION // narrowest} "
+                "or more."
             )
         super().__post_init__()
 

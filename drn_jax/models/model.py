@@ -100,8 +100,8 @@ class Model:
         }
         if "network" not in found and str(name := settings.get("network")).startswith(networks.OUTSIDE):
             raise UserError(
-                f"Its network, {str(name).removeprefix(networks.OUTSIDE)}, is not in the package, and opens only "
-                "beside the config that defines it. Name that with --config=FILE, or config= in Python."
+                f"Its network, {str(name).removeprefix(networks.OUTSIDE)}, is not in the package, and opens "
+                "only beside the config that defines it. Name that with --config=FILE, or config= in Python."
             )
         return cls.of(**{**settings, "dual": None, **found})
 
@@ -166,7 +166,8 @@ class Model:
         if (found := [jnp.shape(image) for image in images]) != wanted:
             raise UserError(
                 f"For an input of shape {padded.shape}, {self} returns {found}. It must return an "
-                f"image of shape {wanted[-1]}, or a list that ends so, at {pyramid.sizes(self.scale)} times the size."
+                f"image of shape {wanted[-1]}, or a list that ends so, at {pyramid.sizes(self.scale)} times "
+                "the size."
             )
         rows, columns = lr.shape[1] - height, lr.shape[2] - width  # Padding by less than 0 cuts.
         images = [image.astype(jnp.float32) for image in images]
@@ -203,7 +204,8 @@ class Model:
         (n, height, width, channels), factor = sr.shape, pyramid.factors(self.scale)[level]
         if jnp.shape(small) != (wanted := (n, height // factor, width // factor, channels)):
             raise UserError(
-                f"With factor={factor}, the dual takes {sr.shape} to {jnp.shape(small)}. It must give {wanted}."
+                f"With factor={factor}, the dual takes {sr.shape} to {jnp.shape(small)}. It must give "
+                f"{wanted}."
             )
         return small
 

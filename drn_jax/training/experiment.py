@@ -86,8 +86,8 @@ def _settle_optimizer(settings: ConfigDict, model: Model, steps: int, earlier: d
         if settings.name not in optimizers and settings[name] != defaults[name]:
             if not isinstance(settings[name], Preset):
                 raise UserError(
-                    f"optimizer.{name}={settings[name]} would have no effect: only {' and '.join(optimizers)} "
-                    "apply it. Name one of those, or leave it out."
+                    f"optimizer.{name}={settings[name]} would have no effect: only "
+                    f"{' and '.join(optimizers)} apply it. Name one of those, or leave it out."
                 )
             _log.info("The recipe's optimizer.%s does not apply to this optimizer.", name)
             settings[name] = defaults[name]

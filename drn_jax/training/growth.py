@@ -24,8 +24,8 @@ def _larger(model: Model, scale: int) -> Model:
     width = model.settings["width"] if (model.network, model.channels) == (networks.PAPERS, 3) else 0
     if scale != 2 * model.scale or width % 2 or width < 8:
         raise UserError(
-            f"{model} cannot grow to ×{scale}. That takes an RGB DRN of half the scale and an even width of 8 "
-            "or more, or a network with `start_from`."
+            f"{model} cannot grow to ×{scale}. That takes an RGB DRN of half the scale and an even width of "
+            "8 or more, or a network with `start_from`."
         )
     return Model.of(scale, **dict(model.sizes) | {"width": width // 2})
 

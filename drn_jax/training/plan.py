@@ -123,8 +123,8 @@ def fitting(plans: list[Plan], memory: int | None = None) -> Plan:
             _log.info("A batch in %d part(s) does not fit. Compiling the next way.", plan.recipe.accumulate)
     if plans[-1].memory > memory:
         raise UserError(
-            f"A step in {plans[-1].recipe.accumulate} part(s) needs more than the {memory / 2**30:.1f} GiB that "
-            f"a device has. {OUT_OF_MEMORY}."
+            f"A step in {plans[-1].recipe.accumulate} part(s) needs more than the {memory / 2**30:.1f} GiB "
+            f"that a device has. {OUT_OF_MEMORY}."
         )
     return plans[-1]
 
@@ -151,8 +151,8 @@ def describe_work(plan: Plan, steps: int) -> str:
     return (
         f"Model:  {model}; {count(model.shapes['primal']):,} parameters in P, "
         f"{count(model.shapes['duals']):,} in the duals\n"
-        f"Mesh:   {examples} (batch) × {rows} (rows) of {jax.devices()[0].device_kind} on {hosts.count()} host(s), "
-        f"in {jnp.dtype(model.dtype).name}{', with TF32' * (model.precision != 'highest')}\n"
+        f"Mesh:   {examples} (batch) × {rows} (rows) of {jax.devices()[0].device_kind} on {hosts.count()} "
+        f"host(s), in {jnp.dtype(model.dtype).name}{', with TF32' * (model.precision != 'highest')}\n"
         f"Cost:   {steps:,} steps of {operations(plan) / 1e12:.3g} TFLOP; roughly {_duration(seconds)} at "
         f"{name} TFLOP/s"
     )

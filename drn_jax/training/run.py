@@ -208,8 +208,8 @@ def _explaining_memory(plan: Plan) -> Iterator[None]:
         more = next((n for n in range(parts + 1, examples + 1) if examples % n == 0), None)
         remedy = f"Resume with --config.compute.accumulate={more}" if more else OUT_OF_MEMORY
         raise UserError(
-            f"The device ran out of memory, though the step was compiled to fit. {remedy}, and stop any other "
-            "program that uses the device."
+            f"The device ran out of memory, though the step was compiled to fit. {remedy}, and stop any "
+            "other program that uses the device."
         ) from None
 
 
