@@ -2,7 +2,7 @@
 
     python benchmarks/adaptation.py DATA --weights=x8 --output=runs/adaptation [--trials] [--tuning]
 
-`adapt` sees only degraded LR versions of the unpaired photos, or the clip. The ceiling is the
+`adapt` sees only degraded LR versions of the unpaired photos, or the clip. The upper bound is the
 same run with the true degradation in the estimate's place.
 """
 
@@ -30,7 +30,7 @@ from drn_jax.weights import lookup
 from drn_jax.weights.file import Weights
 
 SETS = ("Set5", "Set14", "B100")
-ROWS = {"Algorithm 1": ("adapt.py:paper", {}), "default": ("adapt.py", {}), "ceiling": ("adapt.py", {})}
+ROWS = {"Algorithm 1": ("adapt.py:paper", {}), "default": ("adapt.py", {}), "upper bound": ("adapt.py", {})}
 _SHORT = {"steps": 250}
 TRIALS = {
     "Algorithm 1, short": ("adapt.py:paper", _SHORT),
@@ -136,7 +136,7 @@ def _table(flags: argparse.Namespace, start: Weights, parts: common.Split, case:
         config = common.config(file, {"data.train": parts.paired, "data.eval": "auto"} | sizes | settings)
         pictures = footage.read(str(source), config.adapt.pictures, config.crop // scale)
         resolved = experiment.resolve(config, folder / name, start, adapting=True)
-        return adapt.to_pictures(resolved, pictures, CASES[case] if name == "ceiling" else None)
+        return adapt.to_pictures(resolved, pictures, CASES[case] if name == "upper bound" else None)
 
     names = flags.rows or [*ROWS, *(TRIALS if flags.trials and case == "nearest" else ())]
     names = [name for name in names if case in ("nearest", "bd") or not name.startswith("Algorithm")]

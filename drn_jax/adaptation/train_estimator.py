@@ -66,14 +66,14 @@ def _shifted(example: Example, rng: np.random.Generator, slant: int = 0) -> Exam
     return example._replace(patches=patches, values=values)
 
 
-def _surprise(reading: Reading, truth: Example) -> jax.Array:
+def _surprise(reading: Reading, labels: Example) -> jax.Array:
     """The negative log-likelihood, with Laplace's tails for the values."""
-    values = jnp.abs(reading.mean - truth.values) / reading.spread + jnp.log(reading.spread)
+    values = jnp.abs(reading.mean - labels.values) / reading.spread + jnp.log(reading.spread)
     # Most kernels have no slant. Without this term, it pays to say "none, but unsure" of all.
-    values += _SQUARED_ERROR * (reading.mean - truth.values) ** 2
-    kinds = ((reading.noise_logits, truth.noise), (reading.codec_logits, truth.codec))
+    values += _SQUARED_ERROR * (reading.mean - labels.values) ** 2
+    kinds = ((reading.noise_logits, labels.noise), (reading.codec_logits, labels.codec))
     choices = sum(-(jax.nn.log_softmax(x) * jax.nn.one_hot(k, x.shape[-1])).sum(axis=-1) for x, k in kinds)
-    return ((truth.known * values).sum(axis=-1) + 2 * choices).mean()
+    return ((labels.known * values).sum(axis=-1) + 2 * choices).mean()
 
 
 def _stack(examples: Sequence[Example]) -> Example:
