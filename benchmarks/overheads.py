@@ -60,7 +60,7 @@ def pipeline(photos: str, folder: pathlib.Path) -> None:
     for name, crop, degradation, candidates, steps in (
         ("x4", 384, "bicubic", 1, 300),
         ("x4_fast", 192, "bicubic", 8, 300),
-        ("x4_fast with real", 192, "real", 8, 60),
+        ("x4_fast with mild", 192, "mild", 8, 60),
         ("x4_fast with wild", 192, "wild", 8, 40),
     ):
         batches = Batches(pyramids, 0, 32, crop, mix.degradation(degradation, None), candidates=candidates)

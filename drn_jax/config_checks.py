@@ -86,6 +86,7 @@ def checked(config: ConfigDict) -> ConfigDict:
             raise unknown(name, known)
         elif not (_OF_THE_NETWORK.fullmatch(name) or name == "optimizer.name" and callable(value)):
             typed = _typed(value, like := known.get(name, 0.0))
+            typed = catalogue.ALIASES.get(typed, typed) if name == "data.degradation" else typed
             if wanted := _wanted(name, typed, like):
                 also = ", or a function of the schedule" * (name == "optimizer.name")
                 raise UserError(f"--config.{name} must be {wanted}{also}, not {value!r}.")

@@ -7,7 +7,6 @@ if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
 WEIGHTS = "a .safetensors or official .pt file, a workdir, or a name such as x4-real or drn-s-x4"
-DEGRADATIONS = ("bicubic", "nearest", "bd", "jpeg")
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:

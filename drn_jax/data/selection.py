@@ -108,8 +108,8 @@ def choose(config: ConfigDict, earlier: dict[str, Any] | None, adapting: bool) -
     data, auto = config.data, config.data.eval == "auto"
     if not data.train.strip(", "):
         raise UserError("--config.data.train is empty. Name a folder of pictures, or tfds:NAME.")
-    # An estimate, the one that is not in the table, is of RGB as `real` is.
-    catalogue.DEGRADATIONS.get(data.degradation, catalogue.DEGRADATIONS["real"]).check(config.model.channels)
+    # An estimate, the one that is not in the table, is of RGB as `mild` is.
+    catalogue.DEGRADATIONS.get(data.degradation, catalogue.DEGRADATIONS["mild"]).check(config.model.channels)
     text, smallest = (
         own_validation(data.train) if auto else data.eval,
         3 * config.model.scale + scores.SSIM_WINDOW,

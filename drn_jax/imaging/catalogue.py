@@ -45,9 +45,10 @@ DEGRADATIONS = {
     "nearest": Named(degradations.nearest),
     "bd": Named(degradations.bd),
     "jpeg": Named(degradations.jpeg, rgb8=True),
-    "real": of_rgb8(degradations.real),
+    "mild": of_rgb8(degradations.mild),
     "wild": of_rgb8(damage.wild),
 }
+ALIASES = {"real": "mild"}  # `real` is the name of the default weights, which train on `wild`.
 
 
 def benchmark(name: str) -> Named:

@@ -155,15 +155,3 @@ def wild(hr: np.ndarray, scale: int, rng: np.random.Generator, video: bool = Tru
     ):
         lr = fault(lr, rng) if rng.random() < chance else lr
     return lr
-
-
-def for_training(name: str) -> degradations.Degrade | None:
-    """What `data.degradation` names. None is bicubic, which the cache holds ready."""
-    if name == "bicubic":
-        return None
-    drawn = {"real": degradations.real, "wild": wild}
-    return drawn.get(name) or functools.partial(_fixed, name)
-
-
-def _fixed(name: str, hr: np.ndarray, scale: int, _: np.random.Generator) -> np.ndarray:
-    return degradations.BENCHMARK[name](hr, scale)

@@ -161,8 +161,8 @@ class Degradation:
         return compress(lr, self.codec, self.quality, rng) if self.codec else lr
 
 
-def real(hr: np.ndarray, scale: int, rng: np.random.Generator) -> np.ndarray:
-    """A mild degradation, drawn afresh: what one camera or one export does. `damage.wild` goes further."""
+def mild(hr: np.ndarray, scale: int, rng: np.random.Generator) -> np.ndarray:
+    """Drawn afresh: what one camera or one export does. `damage.wild` goes further."""
     kernel = Kernel(rng.choice(list(FILTERS), p=[0.35, 0.15, 0.05, 0.35, 0.1]).item())
     if rng.random() < 0.5:
         along = round(rng.uniform(0.15, 0.6), 2)

@@ -47,11 +47,11 @@ def run(model: Model, params: Params, lr: jax.Array, place: Place | None, rounde
 
 def place(model: Model, extent: np.ndarray, core: np.ndarray, means: list | None) -> Place:
     """Zeros stand in for means that are not given, so that one program serves with and without."""
-    return Place(extent, core, _blank_means(model) if means is None else means, means is not None)
+    return Place(extent, core, blank_means(model) if means is None else means, means is not None)
 
 
 @functools.cache
-def _blank_means(model: Model) -> list:
+def blank_means(model: Model) -> list:
     lr, box = np.zeros((1, 16, 16, model.channels), np.float32), np.zeros((2, 2), np.int32)
     unknown = Place(box[0], box, None, False)
     means = jax.eval_shape(functools.partial(run, model), model.shapes, lr, unknown).means

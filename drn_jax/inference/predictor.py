@@ -13,7 +13,7 @@ import numpy as np
 from drn_jax import runtime
 from drn_jax.errors import UserError
 from drn_jax.imaging import depth, resize
-from drn_jax.inference import forward, windows
+from drn_jax.inference import forward, grain, windows
 from drn_jax.inference.rendering import OVERLAP, Rendering
 from drn_jax.models import cost
 from drn_jax.models.model import TRIAL_SIDE, Model, Params
@@ -28,7 +28,9 @@ _BYTES_A_VALUE = 8  # Of the plain network's largest activation, for all that is
 
 def for_prediction(model: Model, dtype: str = "auto") -> Model:
     """Looping over the blocks compiles several times sooner, and without gradients it runs as fast."""
-    return dataclasses.replace(model, dtype=runtime.compute_dtype(dtype), remat=False, scan=True)
+    return dataclasses.replace(
+        model, dtype=runtime.compute_dtype(dtype), remat=False, scan=True, precision="highest"
+    )
 
 
 class Predictor:
@@ -78,6 +80,7 @@ class Predictor:
         *,
         one_size: bool = False,
         white: float | None = None,
+        denoise: float = 1,
     ) -> np.ndarray:
         """[H, W, C] or [H, W], of uint8, uint16 or float32, to the same at `scale` times the size.
 
@@ -88,6 +91,7 @@ class Predictor:
           one_size: many pictures of this size will follow, so compile for it rather than pad.
           white: the value of uint16 or float32 pixels that the network sees as 255. By default,
             `depth.white` of the picture. Values far beyond it are enlarged linearly.
+          denoise: from 0 to 1, how much of the grain that the network takes away stays away.
         """
         lr = np.asarray(lr)
         known = lr.dtype in (np.uint8, np.uint16, np.float32)
@@ -95,20 +99,29 @@ class Predictor:
             raise UserError(
                 f"Expected a uint8, uint16 or float32 picture of shape [H, W, C], not {lr.dtype} {lr.shape}."
             )
+        if not 0 <= denoise <= 1:
+            raise UserError(f"denoise must be from 0 to 1, not {denoise}.")
         depth.check(lr, white, "The picture")
-        sr = self.at_white(np.atleast_3d(lr), depth.white(lr, white), self_ensemble, one_size)
+        sr = self.at_white(np.atleast_3d(lr), depth.white(lr, white), self_ensemble, one_size, denoise)
         return sr if lr.ndim == 3 else sr[..., 0]
 
     def at_white(
-        self, lr: np.ndarray, white: float, self_ensemble: bool = False, one_size: bool = False
+        self,
+        lr: np.ndarray,
+        white: float,
+        self_ensemble: bool = False,
+        one_size: bool = False,
+        denoise: float = 1,
     ) -> np.ndarray:
         """`upscale` of [H, W, C], whose range is settled already, as that of a set's picture is."""
 
         def enlarge(picture: np.ndarray) -> np.ndarray:
             sr = np.empty((self.scale * lr.shape[0], self.scale * lr.shape[1], lr.shape[2]), lr.dtype)
             for part, out in self._parts(picture, sr):
-                job = Rendering(self.model, self._variables(self.params), part, out, white)
-                (self._ensemble if self_ensemble else self._render)(job, one_size)
+                rendering = Rendering(self.model, self._variables(self.params), part, out, white)
+                (self._ensemble if self_ensemble else self._render)(rendering, one_size)
+            if denoise < 1:
+                grain.restore(picture, sr, 1 - denoise, white)
             return sr
 
         return depth.keeping_far(enlarge, lr, white)
@@ -125,15 +138,17 @@ class Predictor:
     def _variables(self, params: Params) -> Params:
         return {"primal": params} | ({"statistics": self._statistics} if self._statistics else {})
 
-    def _ensemble(self, job: Rendering, one_size: bool) -> None:
-        total = np.zeros((*job.out.shape[:2], job.lr.shape[2]), np.float32)
+    def _ensemble(self, rendering: Rendering, one_size: bool) -> None:
+        total = np.zeros((*rendering.out.shape[:2], rendering.lr.shape[2]), np.float32)
         one = np.empty_like(total)
         for way in range(8):
-            turned = dataclasses.replace(job, lr=resize.turn(job.lr, way), out=resize.turn(one, way))
+            turned = dataclasses.replace(
+                rendering, lr=resize.turn(rendering.lr, way), out=resize.turn(one, way)
+            )
             self._render(turned, one_size)
-            total += one if job.out.dtype.kind == "f" else np.clip(one, 0, job.white, out=one)
-        total *= 255 / job.white / 8
-        job.store(job.out, total)
+            total += one if rendering.out.dtype.kind == "f" else np.clip(one, 0, rendering.white, out=one)
+        total *= 255 / rendering.white / 8
+        rendering.store(rendering.out, total)
 
     @functools.cached_property
     def _can_pad(self) -> bool:
@@ -144,8 +159,8 @@ class Predictor:
         trials = 1 if hasattr(self.model.primal, "reach") else math.isqrt(pixels) // TRIAL_SIDE + 1
         return memory / (_BYTES_A_VALUE * cost.per_pixel(self.model, trials * TRIAL_SIDE).largest_activation)
 
-    def _render(self, job: Rendering, one_size: bool) -> None:
-        pixels, memory = math.prod(job.size), runtime.device_memory() // 2
+    def _render(self, rendering: Rendering, one_size: bool) -> None:
+        pixels, memory = math.prod(rendering.size), runtime.device_memory() // 2
         modest = min(memory, CPU_MEMORY) if runtime.on_cpu() else memory
         if self._tile:
             most = unavoidable = float(self._tile + 2 * getattr(self.model.primal, "reach", OVERLAP)) ** 2
@@ -155,15 +170,15 @@ class Predictor:
             most = unavoidable = 4 * _ALWAYS_FITS
 
         if pixels > most and self._can_pad:
-            job.in_shared_tiles(most, SETTLED_EXACT if self._exact or self._tile else SETTLED)
+            rendering.in_shared_tiles(most, SETTLED_EXACT if self._exact or self._tile else SETTLED)
         elif pixels > unavoidable:
-            self._object_to_tiles(job.size)
+            self._object_to_tiles(rendering.size)
             fitting = (n**2 for n in (1024, 724, 512, 362, 256, 181) if n**2 <= self._pixels_in(memory, n**2))
-            job.in_overlapping_tiles(most if self._tile else next(fitting, _ALWAYS_FITS))
-        elif one_size or self._windows.as_it_is(job.size) or not self._can_pad:
-            job.whole()
+            rendering.in_overlapping_tiles(most if self._tile else next(fitting, _ALWAYS_FITS))
+        elif one_size or self._windows.as_it_is(rendering.size) or not self._can_pad:
+            rendering.whole()
         else:
-            job.padded(self._windows.holding(job.size, most))
+            rendering.padded(self._windows.holding(rendering.size, most))
 
     def _object_to_tiles(self, size: tuple[int, ...]) -> None:
         cause = f"A picture of {size[1]}×{size[0]} " + (

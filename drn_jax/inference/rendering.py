@@ -46,13 +46,17 @@ class Rendering:
         self._tile(tiles.whole(self.size), window, None)
 
     def in_shared_tiles(self, most_pixels: float, settled: float) -> None:
-        """Tiles overlap by the network's `reach` and share the means behind its gates.
+        """Tiles overlap by the network's `reach` and share the means behind any channel attention.
 
         The means start as those of samples from all over the picture. Each pass measures them on the
         whole of it, and is repeated if that moves the samples by more than `settled` grey levels.
         """
-        grid = tiles.cheapest_grid(self.size, most_pixels, self.model.primal.reach)
+        grid = tiles.cheapest_grid(self.size, most_pixels, self.model.primal.reach, self.model.multiple)
         window, areas = tuple(np.ptp(grid[0].seen, axis=0).tolist()), [tile.area for tile in grid]
+        if not jax.tree.leaves(forward.blank_means(self.model)):
+            for tile in progress.bar(grid, "Tiles", "tile", delay=3, leave=False):
+                self._tile(tile, window, None)
+            return
         samples, extent, core = tiles.samples(self.lr)
 
         def sampled(means: list | None) -> _OnHost:

@@ -92,9 +92,7 @@ class Model:
 
         A dual that it lacks is replaced by the paper's, since P runs without.
         """
-        classes = {
-            role: defined.get(role) for role in ("network", "dual") if isinstance(defined.get(role), type)
-        }
+        classes = {role: one for role in ("network", "dual") if isinstance(one := defined.get(role), type)}
         found = {
             role: one for role, one in classes.items() if networks.stored_name(one) == settings.get(role)
         }

@@ -2,8 +2,9 @@
 
 import dataclasses
 import logging
+import os
 import pathlib
-from typing import Any
+from typing import Any, TypeAlias
 
 from etils import epath
 from ml_collections import ConfigDict
@@ -21,7 +22,7 @@ from drn_jax.weights import lookup
 from drn_jax.weights.file import Weights
 
 _log = logging.getLogger(__name__)
-Start = epath.PathLike | Weights | Predictor  # What a run may be given to start from.
+Start: TypeAlias = str | os.PathLike[str] | Weights | Predictor  # What a run may be given to start from.
 _OF_EVERY_NETWORK = ("network", "dual", "scale", "channels")
 _HEEDED_BY = {"weight_decay": ("adamw", "muon"), "b2": ("adam", "adamw", "muon")}
 

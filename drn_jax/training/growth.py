@@ -27,7 +27,7 @@ def _larger(model: Model, scale: int) -> Model:
             f"{model} cannot grow to ×{scale}. That takes an RGB DRN of half the scale and an even width of "
             "8 or more, or a network with `start_from`."
         )
-    return Model.of(scale, **dict(model.sizes) | {"width": width // 2})
+    return Model.of(scale, blocks=model.settings["blocks"], width=width // 2)
 
 
 def _feed_the_inside(new: Params, old: Params) -> None:

@@ -40,7 +40,7 @@ def test_each_copy_is_found_with_its_original(tmp_path, scale):
     for i, scene in enumerate(_scenes(8, 99, 131)):
         files.write(tmp_path / f"a{i}.png", scene)
         if i % 2:
-            lr = degradations.real(resize.crop_to_multiple(scene, scale), scale, rng)
+            lr = degradations.mild(resize.crop_to_multiple(scene, scale), scale, rng)
             files.write(tmp_path / f"b{i}.png", lr.astype(np.uint16) * 9)
     found = copies.find(sources.folder(tmp_path))
     assert {small.name: large.name for small, large in found} == {

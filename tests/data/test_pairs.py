@@ -134,7 +134,7 @@ def _pyramids(tmp_path, white=None, **pictures):
 
 def test_batches_hold_the_users_own_lr_whatever_the_degradation(tmp_path):
     hr = photo(64, 80)
-    batches = Batches(_pyramids(tmp_path, a=(hr, hr[::4, ::4] // 2)), 0, 16, 32, degradations.real)
+    batches = Batches(_pyramids(tmp_path, a=(hr, hr[::4, ::4] // 2)), 0, 16, 32, degradations.mild)
     for lr, crop in zip(*batches(0).pyramid[::2], strict=True):
         assert any(np.array_equal(lr, crop[y::4, x::4] // 2) for y in (0, 3) for x in (0, 3))
 
@@ -151,7 +151,7 @@ def test_a_poor_picture_of_the_same_scene_is_a_pair():
     rng = np.random.default_rng(0)
     for _ in range(20):
         hr = photo(256, 256, *rng.integers(256, size=2))
-        lr = np.roll(degradations.real(hr, 4, rng), rng.integers(-1, 2, 2), (0, 1)) * rng.uniform(0.4, 1, 3)
+        lr = np.roll(degradations.mild(hr, 4, rng), rng.integers(-1, 2, 2), (0, 1)) * rng.uniform(0.4, 1, 3)
         assert likeness.same_scene(
             *map(likeness.grey, (resize.to_uint8(lr + rng.normal(0, 20, lr.shape)), hr))
         )
@@ -217,5 +217,5 @@ def test_no_way_of_shrinking_is_out_of_line(scale):
     ]
     for hr in [photo(192, 192, *rng.integers(300, size=2)) for _ in range(3)] + drawn:
         ends = hr[::scale, ::scale], hr[scale - 1 :: scale, ::scale]
-        for lr in (*ends, degradations.bd(hr, scale), degradations.real(hr, scale, rng)):
+        for lr in (*ends, degradations.bd(hr, scale), degradations.mild(hr, scale, rng)):
             assert likeness.shift(likeness.grey(lr), likeness.grey(hr)) is None

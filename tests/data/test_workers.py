@@ -34,7 +34,7 @@ def _workers(parent=None):
 @pytest.mark.parametrize(("cores", "count"), [(1, 0), (2, 2)])
 def test_the_feed_is_the_same_with_a_worker_for_each_core(pyramids, monkeypatch, cores, count):
     monkeypatch.setattr(workers, "cores", lambda: cores)
-    real = catalogue.DEGRADATIONS["real"]
+    real = catalogue.DEGRADATIONS["mild"]
     batches = Batches(pyramids, 3, 4, 16, real, [pyramids[0][-1].pixels()], 1, candidates=2)
     wanted = [batches(step) for step in range(5, 25)]
     if count:

@@ -66,3 +66,11 @@ def test_drawn_pages_are_a_source(tmp_path):
     (tmp_path / "a.ttf").write_text("junk")
     with pytest.raises(UserError, match="a.ttf is not a font"):
         sources.resolve(f"drawn:2:{tmp_path}", 4)
+
+
+def test_dither_has_few_tones_and_keeps_the_mean():
+    rng, ramp = np.random.default_rng(0), np.linspace((0, 60, 250), (255, 200, 20), 48).astype(np.uint8)
+    image = ramp[None].repeat(48, axis=0)
+    made = [damage.dithered(image, rng) for _ in range(40)]
+    assert np.median([len(np.unique(one)) for one in made]) <= 4
+    assert max(np.abs(one.mean(axis=(0, 1)) - image.mean(axis=(0, 1))).max() for one in made) < 4

@@ -8,6 +8,7 @@ from helpers import FIXTURES, difference, photo
 
 import drn_jax
 from drn_jax.errors import UserError
+from drn_jax.imaging import resize
 from drn_jax.inference import predictor, tiles, windows
 from drn_jax.kernels import convolution, winograd
 from drn_jax.weights import lookup
@@ -129,3 +130,18 @@ def test_an_output_that_is_not_finite_is_an_error():
 def test_other_arrays_are_refused(lr):
     with pytest.raises(ValueError, match="Expected a uint8"):
         drn_jax.load(SMALL).upscale(lr)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
+def test_denoise_gives_back_its_share_of_the_grain(dtype):
+    white = {np.uint8: 255, np.uint16: 65535, np.float32: 1}[dtype]
+    noisy = 128 + np.random.default_rng(0).normal(0, 12, (150, 20, 3))
+    lr, model = (noisy * white / 255).astype(dtype), drn_jax.load("x2-real")
+    clean, some, grainy = (model.upscale(lr, denoise=d) * (255 / white) for d in (1, 0.75, 0))
+    lacking = resize.bicubic(lr * (255 / white) - resize.bicubic(clean, 150, 20), 300, 40)
+    assert difference(grainy, clean + lacking) < 0.51 and difference(some, clean + lacking / 4) < 0.51
+    assert clean.std() < 0.5 * grainy.std() and grainy.std() == pytest.approx(
+        resize.bicubic(noisy, 300, 40).std(), rel=0.1
+    )
+    with pytest.raises(UserError, match="from 0 to 1"):
+        model.upscale(lr, denoise=1.5)

@@ -7,6 +7,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from drn_jax import config as config_lib
+from drn_jax.imaging import catalogue
 from drn_jax.training.workdir import old_pictures
 
 # The digests of the weights that were shipped while runs had format 1.
@@ -37,6 +38,7 @@ def from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     record["loss"] = {
         k: v for k, v in record["loss"].items() if k.endswith("_weight") or k in ("terms", "unpaired_dual")
     }
+    record["data"]["degradation"] = catalogue.ALIASES.get(name := old["data"]["degradation"], name)
     record["optimizer"]["adam_layers"] = "/(squeeze|excite|reduce)/kernel$"  # In any network.
 
     # What the run never applied, whatever its config says.

@@ -144,8 +144,6 @@ def _refuse(key: str, was: str, now: str) -> None:
 
 def migrated(record: dict[str, Any], config: ConfigDict, unpaired: Sequence[np.ndarray]) -> dict[str, Any]:
     """The `pictures` and `inputs` of the record in today's format. Refuses other pictures than the run's."""
-    if "pictures" in record:
-        return {key: record[key] for key in ("pictures", "inputs")}
     config, old, of_0_2 = copy.deepcopy(config), record["inputs"], record.get("held_out") is None
     config.crop, config.data.white = record["crop"], 0.0
     config.model.scale, config.model.channels = record["model"]["scale"], record["model"].get("channels", 3)
