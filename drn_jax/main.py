@@ -4,7 +4,9 @@ Nothing heavy is imported until a command runs, so that `--help` answers at once
 """
 
 import argparse
+import atexit
 import errno
+import gc
 import logging
 import os
 import sys
@@ -58,6 +60,7 @@ def _run(flags: argparse.Namespace) -> None:
 
     from drn_jax import runtime
 
+    atexit.register(gc.freeze)  # Collecting JAX's objects on the way out takes as long as a small picture.
     runtime.keep_freed_memory()
     runtime.cache_compilations()
     log = logging.getLogger("drn_jax")

@@ -1,9 +1,7 @@
 """`drn-jax upscale`"""
 
 import argparse
-import atexit
 import dataclasses
-import gc
 from typing import TYPE_CHECKING
 
 from drn_jax.commands import common
@@ -36,6 +34,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--quality", type=int, help="JPEG and WebP: from 1 to 100 (default: 95, and lossless WebP)")
     add("--height", type=int, help="resize the result to this many rows")
     add("--width", type=int, help="or to this many columns; with --height too, to fit that box")
+    add("--denoise", type=float, default=1.0, help="from 0, which gives all the grain back, to 1 (default)")
     add("--white", type=float, help="16-bit and float pictures: the value of white, such as 4095")
     add("--tile", type=int, help="work in tiles of this many input pixels (default: when needed)")
     add("--self_ensemble", action="store_true", help="average the eight flips and turns")
@@ -69,7 +68,6 @@ def run(flags: argparse.Namespace) -> None:
     from drn_jax.inference.predictor import Predictor
     from drn_jax.tools import upscale
 
-    atexit.register(gc.freeze)  # Collecting JAX's objects on the way out takes as long as a small picture.
     weights = _weights_for(flags.scale, flags.weights, common.config(flags))
     given = {field.name: getattr(flags, field.name) for field in dataclasses.fields(upscale.Options)}
     given["scale"] = float(flags.scale or weights.model.scale)

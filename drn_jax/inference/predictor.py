@@ -57,8 +57,8 @@ class Predictor:
         self.model = for_prediction(weights.model, dtype)
         self.weights, self.metrics = weights, dict(metrics or {})
         self.scale = self.model.scale
-        self.params = jax.tree.map(jnp.asarray, weights.params["primal"])
-        self._statistics = jax.tree.map(jnp.asarray, weights.params.get("statistics", {}))
+        self.params = jax.device_put(weights.params["primal"])
+        self._statistics = jax.device_put(weights.params.get("statistics", {}))
         self._tile, self._exact, self._windows = tile, exact, windows.Windows()
 
     def apply(self, params: Params, lr: jax.Array) -> jax.Array:

@@ -8,6 +8,7 @@ import math
 import os
 import pathlib
 from collections.abc import Sequence
+from typing import Any
 
 import psutil
 
@@ -30,6 +31,7 @@ class Options:
     height: int | None = None
     width: int | None = None
     white: float | None = None
+    denoise: float = 1.0
     self_ensemble: bool = False
     quality: int | None = None
     start: float = 0.0
@@ -42,6 +44,7 @@ class Options:
             ("height", self.height is None or 0 < self.height <= 200_000, "from 1 to 200000"),
             ("width", self.width is None or 0 < self.width <= 200_000, "from 1 to 200000"),
             ("white", self.white is None or 0 < self.white < math.inf, "above 0"),
+            ("denoise", 0 <= self.denoise <= 1, "from 0 to 1"),
             ("quality", self.quality is None or 0 < self.quality <= 100, "from 1 to 100"),
             ("start", 0 <= self.start < math.inf, "0 or more"),
             ("duration", self.duration is None or self.duration > 0, "above 0"),
@@ -67,6 +70,11 @@ class Options:
             for side, limit, own, exact in zip((height, width), box, scales, (True, aspect == 1), strict=True)
         )
         return int(rows), int(columns)
+
+    @property
+    def for_colours(self) -> dict[str, Any]:
+        """The keywords of `Predictor.upscale`."""
+        return {"self_ensemble": self.self_ensemble, "white": self.white, "denoise": self.denoise}
 
     def used_by(self, target: pathlib.Path) -> dict[str, object]:
         """The options that an output of this kind depends on."""
@@ -149,7 +157,7 @@ def _picture(predictor: Predictor, job: outputs.Job, options: Options) -> jobs.C
     files.check_writable(picture, job.target.suffix, max(size))
 
     def compute() -> jobs.Work:
-        result = stills.enlarge(predictor, picture, size, options.self_ensemble, options.white)
+        result = stills.enlarge(predictor, picture, size, options.for_colours)
 
         def write(_: outputs.Job, path: pathlib.Path, stamp: str) -> None:
             clean = dataclasses.replace(result, credits=_without_coordinates(result.credits, job.source))
@@ -167,7 +175,7 @@ def _animation(
     animations.check_writable(path.suffix, max(size))
     animation = animations.read(source)
     frames = (
-        stills.enlarge(predictor, frame, size, options.self_ensemble, options.white, keep_hidden=False)
+        stills.enlarge(predictor, frame, size, options.for_colours, keep_hidden=False)
         for frame in progress.bar(
             animation.frames, source.name, "frame", total=len(animation.delays), delay=3
         )
@@ -193,7 +201,7 @@ def _video(
     made = height * width * predictor.scale**2  # The encoder holds dozens of frames.
     _check_memory(source, made, made * (12 + 24 * options.self_ensemble) + 64 * math.prod(size))
     writer = Writer(path, reader, size, options.crf, stamp)
-    videos.enlarge(predictor, reader, writer.pieces, options.self_ensemble)
+    videos.enlarge(predictor, reader, writer.pieces, options.for_colours)
     writer.finish()
 
 

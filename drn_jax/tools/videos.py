@@ -3,7 +3,7 @@
 import concurrent.futures
 import contextlib
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
 from typing import Any
 
@@ -25,7 +25,7 @@ def _remaining(
             yield frame, pieces.recall(frame) or reader.rgb(frame)
 
 
-def enlarge(predictor: Predictor, reader: Reader, pieces: Pieces, self_ensemble: bool) -> None:
+def enlarge(predictor: Predictor, reader: Reader, pieces: Pieces, how: Mapping[str, Any]) -> None:
     """One frame is decoded and one encoded while the network works on the one between."""
     reached = pieces.reached
     if reached is not None:
@@ -42,7 +42,7 @@ def enlarge(predictor: Predictor, reader: Reader, pieces: Pieces, self_ensemble:
         while item is not None:
             (frame, new), following = item, decoder.submit(next, decoded, None)
             if isinstance(new, np.ndarray):  # A fixed white, or dark frames would be treated differently.
-                new = predictor.upscale(new, self_ensemble, one_size=True, white=np.iinfo(new.dtype).max)
+                new = predictor.upscale(new, one_size=True, **{**how, "white": np.iinfo(new.dtype).max})
             written.result()
             written, item = encoder.submit(pieces.add, frame, new), following.result()
             bar.total = max(bar.total, bar.n + 1) if item else bar.n + 1  # It was an estimate.

@@ -25,7 +25,9 @@ class Encoding:
             self._options |= {"b": "0", "cpu-used": "4", "row-mt": "1"}
         else:
             self._codec, self.delay = "libx264", 2  # The frames by which decoding may run ahead of showing.
-            self._options["x264-params"] = ":".join(["stitchable=1", *self._light.for_x264()])
+            # Without the second, its output changes with what its fresh memory happens to hold.
+            repeatable = "stitchable=1", "cpu-independent=1"
+            self._options["x264-params"] = ":".join([*repeatable, *self._light.for_x264()])
         odd = self.size[0] % 2 or self.size[1] % 2
         self.deep = reader.look.colours.deep and suffix != ".webm"  # PyAV's VP9 is built for 8 bits alone.
         self.pixel_format = ("yuv444p" if odd else "yuv420p") + "10le" * self.deep

@@ -308,3 +308,13 @@ def test_white_is_for_the_colours_alone(cli, repeater, tmp_path, monkeypatch):
     files.write(tmp_path / "a.png", files.Picture(pixels, pixels[..., :1] + 1))
     cli("upscale", tmp_path / "a.png", "--white=4095")
     assert whites == {3: 4095, 1: 65535}
+
+
+def test_denoise_reaches_the_network_and_the_stamp(cli, tmp_path):
+    noisy = np.random.default_rng(0).normal(128, 12, (24, 24, 3)).astype(np.uint8)
+    files.write(tmp_path / "a.png", noisy)
+    cli("upscale", tmp_path / "a.png", "--scale=2", "--denoise=0.25")
+    wanted = drn_jax.load("x2-real").upscale(noisy, denoise=0.25)
+    assert (files.read(tmp_path / "a_x2.png").colour == wanted).all()
+    assert "--overwrite" in cli("upscale", tmp_path / "a.png", "--scale=2", status=1).err
+    assert "from 0 to 1" in cli("upscale", tmp_path / "a.png", "--denoise=2", status=1).err

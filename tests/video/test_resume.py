@@ -178,3 +178,12 @@ def test_film_goes_on_with_the_same_frames(cli, tmp_path, repeater, monkeypatch)
     _stop_after(monkeypatch, repeater, 14, AssertionError)
     assert "after 56 frames" in cli(*command).err
     _assert_same(tmp_path / "a_x2.mp4", tmp_path / "unbroken.mp4")
+
+
+def test_what_fresh_memory_holds_changes_no_frame(source, tmp_path, monkeypatch):
+    """glibc fills it with this byte."""
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    for byte in ("1", "170"):
+        monkeypatch.setenv("MALLOC_PERTURB_", byte)
+        finish(python("tests/stand_in.py", "upscale", source, "--scale=2", f"--output={tmp_path / byte}.mp4"))
+    _assert_same(tmp_path / "1.mp4", tmp_path / "170.mp4")
