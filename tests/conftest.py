@@ -33,8 +33,8 @@ def pytest_configure(config):
         if runtime.on_cpu():
             raise pytest.UsageError('JAX finds no accelerator. Install "jax[cuda12]" or "jax[tpu]".')
         # The bounds are float32's. Tests of bfloat16 ask for it by name.
-        named = runtime.compute_dtype
-        runtime.compute_dtype = lambda name="auto": named("float32" if name == "auto" else name)
+        has, real = runtime._has_bfloat16, runtime.jax.Device
+        runtime._has_bfloat16 = lambda device: not isinstance(device, real) and has(device)
     os.environ["JAX_PLATFORMS"] = "cpu"
 
 

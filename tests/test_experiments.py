@@ -1,5 +1,6 @@
 """The examples of docs/forking.md, run from an empty folder against an installed wheel."""
 
+import functools
 import json
 import re
 import shutil
@@ -9,6 +10,8 @@ import numpy as np
 import pytest
 from helpers import ROOT, finish, flags, free_port, photo, python
 
+import drn_jax
+from drn_jax.imaging import resize, scores
 from drn_jax.imaging.io import files
 from drn_jax.training.workdir import logs
 
@@ -77,9 +80,9 @@ def test_a_network_with_its_own_dual_loss_optimizer_and_metric(folder):
     assert line["loss"] == pytest.approx(
         line["primal_loss"] + 0.1 * line["dual_loss"] + 0.5 * line["edges_loss"]
     )
-    scores = _scores(folder, "Set5")
-    assert scores["runs/mine"]["psnr"] == pytest.approx(line["psnr"], abs=1e-3)
-    assert scores["runs/mine"]["worst"] == pytest.approx(line["worst"]) != scores["bicubic"]["worst"]
+    scored = _scores(folder, "Set5")
+    assert scored["runs/mine"]["psnr"] == pytest.approx(line["psnr"], abs=1e-3)
+    assert scored["runs/mine"]["worst"] == pytest.approx(line["worst"]) != scored["bicubic"]["worst"]
     assert files.read(folder / "photo_x3.png").colour.shape == (69, 111, 3)
     assert (folder / "mine.stablehlo").exists()
     (said,) = finish(
@@ -91,9 +94,9 @@ def test_a_network_with_its_own_dual_loss_optimizer_and_metric(folder):
 def test_five_bands(folder):
     score = ["eval", "scenes", "--weights=runs/bands", "--weights=bicubic", "--white=4095", "--output=scores"]
     line = _prove(folder, ["--config=bands.py"], score, **{"data.eval": "scenes"})
-    scores = _scores(folder, "scenes")
-    assert scores["runs/bands"]["psnr"] == pytest.approx(line["psnr"], abs=1e-3)
-    assert abs(scores["runs/bands"]["psnr"] - scores["bicubic"]["psnr"]) < 3
+    scored = _scores(folder, "scenes")
+    assert scored["runs/bands"]["psnr"] == pytest.approx(line["psnr"], abs=1e-3)
+    assert abs(scored["runs/bands"]["psnr"] - scored["bicubic"]["psnr"]) < 3
 
 
 def test_a_critic(folder):
@@ -102,9 +105,9 @@ def test_a_critic(folder):
     assert line["loss"] == pytest.approx(
         line["primal_loss"] + 0.1 * line["dual_loss"] + 20 * line["critic_loss"]
     )
-    scores = _scores(folder, "Set5")
+    scored = _scores(folder, "Set5")
     assert (
-        0 < abs(scores["runs/critic"]["psnr"] - scores["x4-real"]["psnr"]) < 3
+        0 < abs(scored["runs/critic"]["psnr"] - scored["x4-real"]["psnr"]) < 3
         and line["critic_objective"] > 0
     )
 
@@ -119,3 +122,18 @@ def test_a_teacher(folder):
 
 def test_the_check_of_reach():
     exec(re.findall(r"```python\n(from drn_jax.inference.*?)```", PAGE, re.DOTALL)[0])
+
+
+def test_the_python_of_the_readme_and_the_api_page(tmp_path, monkeypatch, capsys):
+    short = flags(SHORT | {"model.blocks": 1, "model.width": 4, "data.eval": ""})
+    monkeypatch.setattr(drn_jax, "load_config", functools.partial(drn_jax.load_config, overrides=short))
+    monkeypatch.chdir(tmp_path)
+    files.write(tmp_path / "Set5/a.png", hr := photo(48, 48))
+    names = {"picture": hr, "lr": resize.shrink(hr, 4)[None] * 1.0, "hr": hr[None] * 1.0}
+    for page in ("README.md", "docs/api.md"):
+        for code in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+            exec(code, names)
+    assert logs.read_metrics("runs/worst")[-1]["worst_loss"] > 0 and "\n4 " in capsys.readouterr().out
+    repeated = resize.repeat(resize.shrink(hr, 2), 2)
+    assert names["doubled"]["Set5"]["psnr"] == pytest.approx(scores.psnr(repeated, hr, 2))
+    assert names["big"].shape == (192, 192, 3) and np.abs(names["gradients"]["head"]["kernel"]).max() > 0

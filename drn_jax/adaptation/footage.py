@@ -38,7 +38,7 @@ def without_bars(picture: np.ndarray) -> np.ndarray:
 
 
 def _levels(pixels: np.ndarray, white: float) -> np.ndarray:
-    return pixels if pixels.dtype == np.uint8 else depth.to_levels(depth.without_far(pixels, white), white)
+    return pixels if pixels.dtype == np.uint8 else depth.to_255(depth.without_far(pixels, white), white)
 
 
 def _frames(path: pathlib.Path, count: int) -> Iterator[np.ndarray]:

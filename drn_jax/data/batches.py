@@ -34,7 +34,7 @@ def _cut(level: Level, top: int, left: int, bottom: int, right: int) -> np.ndarr
     """On the 0-255 scale. Far values are cut short, or one would outweigh the rest of its batch."""
     crop = level.cut(top, left, bottom, right)
     limit = 255 * depth.HEADROOM
-    return crop if level.dtype == "uint8" else depth.to_levels(crop, level.white).clip(-limit, limit)
+    return crop if level.dtype == "uint8" else depth.to_255(crop, level.white).clip(-limit, limit)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Decodes each picture once, into raw files on local disk that crops are read from.
 
 A picture has a folder. Each size of it is a file named by its digest, and a record lists the files
-of one pyramid, with the stamps that they and their sources had. It serves while all of those hold.
+of one pyramid, with the signatures that they and their sources had. It serves while all of those hold.
 """
 
 import contextlib
@@ -114,7 +114,7 @@ class _Cache:
         levels = [
             Level(record.with_name(name), tuple(shape), *rest) for name, shape, *rest in found["levels"]
         ]
-        return levels if [entries.stamp(level.path) for level in levels] == found["stamps"] else None
+        return levels if [entries.signature(level.path) for level in levels] == found["signatures"] else None
 
     def _decode(self, entry: Entry, folder: pathlib.Path) -> list[Level]:
         """Coarsest first. The HR level keeps its full size, so that all scales share it."""
@@ -123,7 +123,7 @@ class _Cache:
         whole, levels = resize.crop_to_multiple(hr, self.scale), [Level.write(folder, hr, white)]
         for factor in pyramid.reductions(self.scale)[-2::-1]:
             if factor not in given:
-                given[factor] = depth.on_levels(functools.partial(resize.shrink, factor=factor), whole, white)
+                given[factor] = depth.on_255(functools.partial(resize.shrink, factor=factor), whole, white)
             levels.insert(0, Level.write(folder, given[factor], white, entry.own_lr and factor == self.scale))
         return levels
 
@@ -138,7 +138,7 @@ class _Cache:
                 "version": entry.version,
                 "lr": [lr.version for lr in entry.shrunk.values()],
                 "levels": [[x.digest, list(x.shape), x.dtype, x.white, x.own] for x in levels],
-                "stamps": [entries.stamp(level.path) for level in levels],
+                "signatures": [entries.signature(level.path) for level in levels],
             }
             storage.write(record, json.dumps(fields | {"check": digest(fields)}).encode())
             _tidy(record.parent, entry)

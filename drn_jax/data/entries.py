@@ -58,8 +58,8 @@ class Entry:
             depth.check(pixels, self.white, self.place)
         if not self.eight_bits:
             return pixels
-        levels = depth.to_levels(pixels, depth.peak(pixels.dtype, self.white))
-        return depth.from_levels(levels, 255, np.dtype(np.uint8))
+        levels = depth.to_255(pixels, depth.peak(pixels.dtype, self.white))
+        return depth.from_255(levels, 255, np.dtype(np.uint8))
 
     def stating(self, white: float | None) -> "Entry":
         """With that white, for its LR files too."""
@@ -67,7 +67,7 @@ class Entry:
         return dataclasses.replace(self, white=white, shrunk=shrunk) if white else self
 
 
-def stamp(path: epath.PathLike) -> str:
+def signature(path: epath.PathLike) -> str:
     """Changes when a file's bytes do, without reading them all. It is empty if there is no file to read.
 
     Copying tools keep a file's size and time, but cannot keep the time of its last change of
@@ -89,7 +89,7 @@ def stamp(path: epath.PathLike) -> str:
 
 def from_file(path: epath.Path, name: str) -> Entry:
     place = os.fspath(path if storage.is_remote(path) else pathlib.Path(path).resolve())
-    return Entry(name, place, stamp(path), lambda: path.open("rb"))  # type: ignore[arg-type, return-value]
+    return Entry(name, place, signature(path), lambda: path.open("rb"))  # type: ignore[arg-type, return-value]
 
 
 def each(

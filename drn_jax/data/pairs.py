@@ -28,21 +28,21 @@ class Pair(NamedTuple):
         cls, hr: np.ndarray, degrade: Callable[[np.ndarray], np.ndarray], white: float, peak: float
     ) -> "Pair":
         """With the LR picture that `degrade` makes of `hr` on the 0-255 scale."""
-        return cls(depth.held(depth.on_levels(degrade, hr, white), hr, white), hr, white, peak)
+        return cls(depth.held(depth.on_255(degrade, hr, white), hr, white), hr, white, peak)
 
     @property
     def scale(self) -> int:
         return len(self.hr) // len(self.lr)
 
     def bicubic(self) -> np.ndarray:
-        return depth.on_levels(lambda lr: resize.enlarge(lr, self.scale), self.lr, self.white)
+        return depth.on_255(lambda lr: resize.enlarge(lr, self.scale), self.lr, self.white)
 
     def scores(self, sr: np.ndarray, metrics: Metrics | None = None) -> dict[str, float]:
         """By name: psnr, ssim and each of the `metrics`."""
         sr = depth.held(sr, self.hr, self.white)
         found = {f.__name__: f(sr, self.hr, self.scale, self.peak) for f in (scores.psnr, scores.ssim)}
         for name, metric in (metrics or {}).items():
-            value = metric(*(depth.to_levels(x, self.peak) for x in (sr, self.hr)))
+            value = metric(*(depth.to_255(x, self.peak) for x in (sr, self.hr)))
             if np.size(value) != 1 or np.asarray(value).dtype == object:
                 raise UserError(f"The metric {name} must give one number for a picture, not {value!r:.60}.")
             found[name] = float(np.asarray(value).item())
@@ -59,13 +59,13 @@ def converted(pixels: np.ndarray, stated: float | None, dtype: np.dtype, peak: f
     """In another type, whose `peak` takes the place of theirs."""
     if pixels.dtype == dtype:
         return pixels
-    return depth.from_levels(depth.to_levels(pixels, depth.peak(pixels.dtype, stated)), peak, dtype)
+    return depth.from_255(depth.to_255(pixels, depth.peak(pixels.dtype, stated)), peak, dtype)
 
 
 def comparable(pixels: np.ndarray, stated: float | None) -> np.ndarray:
     """Grey, with its peak at 255, and without far values."""
     usual = depth.without_far(pixels, depth.white(pixels, stated))
-    return likeness.grey(depth.to_levels(usual, depth.peak(pixels.dtype, stated)))
+    return likeness.grey(depth.to_255(usual, depth.peak(pixels.dtype, stated)))
 
 
 def check_together(

@@ -10,7 +10,7 @@ import tensorflow_datasets as tfds
 
 from drn_jax import storage
 from drn_jax.data import div2k, staging
-from drn_jax.data.entries import Entry, stamp
+from drn_jax.data.entries import Entry, signature
 from drn_jax.errors import UserError
 
 # TFDS warns of a folder without metadata whenever a set is yet to be prepared.
@@ -75,7 +75,7 @@ def entries(source: str, data_dir: str | None) -> list[Entry]:
             ) from None
 
     # The description is written anew whenever the set is.
-    version = f"{builder.info.splits[split].num_bytes}-{stamp(builder.data_path / 'dataset_info.json')}"
+    version = f"{builder.info.splits[split].num_bytes}-{signature(builder.data_path / 'dataset_info.json')}"
     listed = (
         builder.info.metadata["pictures"] if name == "div2k" else [(i, None) for i in range(len(records))]
     )

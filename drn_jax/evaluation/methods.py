@@ -77,7 +77,7 @@ def function(model: Callable[[np.ndarray], Any], scale: int | None, self_ensembl
 
     def enlarge(example: Example) -> np.ndarray:
         def usual(pixels: np.ndarray) -> np.ndarray:
-            lr = resize.with_channels(depth.to_levels(pixels, example.white), example.bands)
+            lr = resize.with_channels(depth.to_255(pixels, example.white), example.bands)
             total, ways = (
                 np.zeros((*example.hr.shape[:2], example.bands), np.float32),
                 8 if self_ensemble else 1,
@@ -86,7 +86,7 @@ def function(model: Callable[[np.ndarray], Any], scale: int | None, self_ensembl
                 sr = once(resize.turn(lr, way))
                 resize.turn(total, way)[:] += sr if pixels.dtype.kind == "f" else sr.clip(0, 255)
             levels = resize.with_channels(total / ways, pixels.shape[2])
-            return depth.from_levels(levels, example.white, pixels.dtype)
+            return depth.from_255(levels, example.white, pixels.dtype)
 
         return depth.keeping_far(usual, example.lr, example.white)
 

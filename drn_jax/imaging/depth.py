@@ -77,26 +77,26 @@ def check(pixels: np.ndarray, stated: float | None, name: object) -> None:
         raise UserError(f"{name} has many pixels of {most:g} or more, but white is {stated:g}. Raise {FLAG}.")
 
 
-def to_levels(pixels: np.ndarray, white: float) -> np.ndarray:
+def to_255(pixels: np.ndarray, white: float) -> np.ndarray:
     """float32 on the 0-255 scale."""
     return pixels.astype(np.float32) * np.float32(255 / white)
 
 
-def from_levels(levels: np.ndarray, white: float, dtype: np.dtype) -> np.ndarray:
+def from_255(levels: np.ndarray, white: float, dtype: np.dtype) -> np.ndarray:
     """The reverse. Whole numbers are rounded, and held between black and white; floats are not."""
     pixels = levels * np.float32(white / 255)
     return (pixels if dtype.kind == "f" else np.clip(pixels, 0, white) + np.float32(0.5)).astype(dtype)
 
 
-def on_levels(make: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray, white: float) -> np.ndarray:
+def on_255(make: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray, white: float) -> np.ndarray:
     """Applies `make`, which takes and gives uint8 or float32 on the 0-255 scale, to pixels of any depth."""
     if pixels.dtype == np.uint8:
         return make(pixels)
-    levels = make(to_levels(pixels, white))
+    levels = make(to_255(pixels, white))
     if pixels.dtype.kind == "f" or (top := int(pixels.max())) <= white:
-        return from_levels(levels, white, pixels.dtype)
+        return from_255(levels, white, pixels.dtype)
     levels = np.where(levels > 255 * HEADROOM, levels, np.minimum(levels, 255))  # Far values, not overshoot.
-    return from_levels(levels * np.float32(white / top), top, pixels.dtype)
+    return from_255(levels * np.float32(white / top), top, pixels.dtype)
 
 
 def held(pixels: np.ndarray, original: np.ndarray, white: float) -> np.ndarray:

@@ -13,7 +13,7 @@ _GAP, _LINE, _CLOSE_UP = 6, 18, 224
 
 def shown(image: np.ndarray, white: float) -> np.ndarray:
     """A picture of any depth, as the uint8 RGB of figures. Bands that are not RGB show as their mean."""
-    levels = depth.to_levels(image, white)
+    levels = depth.to_255(image, white)
     levels = levels if image.shape[2] == 3 else levels.mean(axis=2, keepdims=True)
     return resize.with_channels(resize.to_uint8(levels), 3)
 

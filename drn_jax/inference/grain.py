@@ -25,5 +25,5 @@ def restore(lr: np.ndarray, sr: np.ndarray, share: float, white: float) -> None:
             0, 1
         )
         out = sr[top * scale : (top + _BAND) * scale]
-        levels = depth.to_levels(out + grain[(top - start) * scale :][: len(out)], white)
-        out[:] = depth.from_levels(levels, white, sr.dtype)
+        levels = depth.to_255(out + grain[(top - start) * scale :][: len(out)], white)
+        out[:] = depth.from_255(levels, white, sr.dtype)

@@ -97,7 +97,7 @@ class Rendering:
             if band.shape[2] > self.lr.shape[2]:
                 band = band @ resize.LUMA[:, None].astype(np.float32)
             if band.dtype != np.uint8:
-                band = depth.from_levels(band, self.white, out.dtype)
+                band = depth.from_255(band, self.white, out.dtype)
             out[top : top + 64] = band
 
     def _tile(self, tile: tiles.Tile, window: tuple[int, ...], means: list | None) -> list:
@@ -111,7 +111,7 @@ class Rendering:
     def _call(self, lr: np.ndarray, place: forward.Place | None, rounding: bool = True) -> _OnHost:
         channels = self.model.channels
         rounded = rounding and (self.out.dtype, self.white, lr.shape[3]) == (np.uint8, 255, channels)
-        lr = np.broadcast_to(depth.to_levels(lr, self.white), (*lr.shape[:3], channels))
+        lr = np.broadcast_to(depth.to_255(lr, self.white), (*lr.shape[:3], channels))
         try:
             result = jax.device_get(forward.run(self.model, self.params, lr, place, rounded))
         except TypeError as error:  # JAX's error for shapes that do not fit.

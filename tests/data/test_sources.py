@@ -191,10 +191,10 @@ def test_deep_pictures_reach_the_network_whole(tmp_path, dtype, white, channels)
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16"])
 def test_one_channel_of_colour_pictures_with_a_codecs_degradation(tmp_path, dtype):
-    pixels = depth.from_levels(photo(32, 32).astype(np.float32), np.iinfo(dtype).max, np.dtype(dtype))
+    pixels = depth.from_255(photo(32, 32).astype(np.float32), np.iinfo(dtype).max, np.dtype(dtype))
     files.write(tmp_path / "in/a.png", pixels)
     pyramids = _pyramids(tmp_path / "in", 2, tmp_path, channels=1)
-    grey = depth.to_levels(pyramids[0][-1].pixels(), pyramids[0][-1].white)[..., 0]
+    grey = depth.to_255(pyramids[0][-1].pixels(), pyramids[0][-1].white)[..., 0]
     assert np.abs(grey - np.asarray(Image.fromarray(photo(32, 32)).convert("L"))).max() <= 1
     jpeg = catalogue.DEGRADATIONS["jpeg"]
     clean, saved = (Batches(pyramids, 0, 4, 32, degrade)(0).pyramid[0] for degrade in (None, jpeg))

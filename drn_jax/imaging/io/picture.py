@@ -47,7 +47,7 @@ class Picture:
         if pixels.dtype == np.uint16:
             pixels = ((pixels.astype(np.uint32) + 128) // 257).astype(np.uint8)
         elif pixels.dtype == np.float32:
-            pixels = depth.from_levels(depth.to_levels(pixels, depth.white(pixels)), 255, np.dtype(np.uint8))
+            pixels = depth.from_255(depth.to_255(pixels, depth.white(pixels)), 255, np.dtype(np.uint8))
         return pixels.repeat(3, axis=2) if pixels.shape[2] == 1 else pixels
 
 
