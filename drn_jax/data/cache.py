@@ -169,17 +169,8 @@ def root(folder: str = "") -> pathlib.Path:
     return pathlib.Path(folder).expanduser() if folder else storage.cache_root() / "pictures"
 
 
-def pyramids(
-    pictures: Sequence[Entry],
-    scale: int,
-    folder: str = "",
-    channels: int = 3,
-    part_of: Sequence[Sequence[Level]] = (),
-) -> list[list[Level]]:
-    """Each entry's pyramid, after making those that the cache lacks.
-
-    They are one set, with one white unless an entry states its own. It also holds the pyramids `part_of`.
-    """
+def decoded(pictures: Sequence[Entry], scale: int, folder: str = "", channels: int = 3) -> list[list[Level]]:
+    """Each entry's pyramid, after making those that the cache lacks. They are not yet `as_set`."""
     cache = _Cache(root(folder), scale, channels)
     cache.root.mkdir(parents=True, exist_ok=True)
     found = entries.each(cache.find, pictures, "Checking")
@@ -187,7 +178,13 @@ def pyramids(
     new = [entry for entry in pictures if not (cache.root / digest(entry.place)).exists()]
     needed = sum(math.prod(size(entry) or (0,)) for entry in new) * channels * 4 / 3
     disk.check_room(cache.root, needed, "the decoded pictures", "--config.data.cache")
-    made = entries.each(lambda i: found[i] or cache.fill(pictures[i]), range(len(pictures)), "Decoding")
+    return entries.each(lambda i: found[i] or cache.fill(pictures[i]), range(len(pictures)), "Decoding")
+
+
+def as_set(
+    pictures: Sequence[Entry], made: list[list[Level]], scale: int, part_of: Sequence[Sequence[Level]] = ()
+) -> list[list[Level]]:
+    """With one white, unless an entry states its own. The set also holds the pyramids `part_of`."""
     whites = depth.of_set((levels[0].dtype, levels[0].white) for levels in (*made, *part_of))
 
     def finished(level: Level, entry: Entry, factor: int) -> Level:
@@ -199,3 +196,7 @@ def pyramids(
         [finished(level, entry, n) for level, n in zip(levels, pyramid.reductions(scale), strict=True)]
         for entry, levels in zip(pictures, made, strict=True)
     ]
+
+
+def pyramids(pictures: Sequence[Entry], scale: int, folder: str = "", channels: int = 3) -> list[list[Level]]:
+    return as_set(pictures, decoded(pictures, scale, folder, channels), scale)

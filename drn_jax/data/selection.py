@@ -1,6 +1,7 @@
 """Which pictures a run trains and validates on, and how a resumed run knows that they are the same."""
 
 import hashlib
+import itertools
 import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -152,15 +153,20 @@ def _not_blank(pictures: list[Entry], pyramids: list[list[cache.Level]]) -> list
 
 def decode(chosen: Chosen, config: ConfigDict, unpaired: Sequence[np.ndarray]) -> Decoded:
     """The digests are of pixels, so they hold wherever the files are kept and whatever they are called."""
-    scale, where = config.model.scale, (config.data.cache, config.model.channels)
-    training = cache.pyramids(chosen.training, scale, *where)
+    scale, every = config.model.scale, sum(chosen.validation.values(), chosen.training)
+    made = iter(cache.decoded(every, scale, config.data.cache, config.model.channels))  # Names all bad ones.
+
+    def next_set(pictures: list[Entry], part_of: Sequence[list[cache.Level]] = ()) -> list[list[cache.Level]]:
+        return cache.as_set(pictures, list(itertools.islice(made, len(pictures))), scale, part_of)
+
+    training = next_set(chosen.training)
     for dtype, white, peak in dict.fromkeys((x.dtype, x.white, x.peak) for x, *_ in training):
         if white != peak:
             _log.warning("The training set's %s pictures: %s", dtype, depth.doubt(white, peak))
     validation = {
         name: pyramids
         for name, pictures in chosen.validation.items()
-        if (pyramids := _not_blank(pictures, cache.pyramids(pictures, scale, *where, part_of=training)))
+        if (pyramids := _not_blank(pictures, next_set(pictures, training)))
     }
     marks = [
         (levels[-1].shape, levels[-1].digest, scale in entry.shrunk and levels[0].digest)

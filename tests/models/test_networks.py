@@ -51,7 +51,7 @@ def test_a_weights_file_names_only_a_network_of_the_folder(tmp_path, name):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["model.network=attention", "model.blocks=3"], "no setting --config.model.blocks"),
+        (["model.network=attention", "model.blocks=3"], "attention has no setting blocks"),
         (["model.heads=3", "model.network=attention"], "must divide"),
         (["model.network=attention", "model.depth=deep"], "a whole number"),
         (["loss.edges_weight=1"], "names no term"),

@@ -36,7 +36,10 @@ def test_sizes(scale, variant, primal, dual, gmac):
     assert (each.multiply_adds + each.activations) * 96**2 / 1e9 == pytest.approx(gmac, abs=0.15)
 
 
-@pytest.mark.parametrize(("sizes", "word"), [((3, 1, 8), "scale"), ((4, 1, 3), "gate"), ((2, 1, 7), "gate")])
+@pytest.mark.parametrize(
+    ("sizes", "word"),
+    [((3, 1, 8), "scale"), ((4, 1, 3), "channel attention"), ((2, 1, 7), "channel attention")],
+)
 def test_impossible_sizes(sizes, word):
     with pytest.raises(UserError, match=word):
         Model.of(sizes[0], blocks=sizes[1], width=sizes[2])
