@@ -30,6 +30,7 @@ _FRACTIONS = ("optimizer.b2", "optimizer.ema", "adapt.unpaired_share", "adapt.dr
 _PATTERNS = ("optimizer.freeze", "optimizer.adam_layers")
 _OF_THE_NETWORK = re.compile(r"model\.(?!init$|scale$|channels$)[^.]+")
 _FUNCTIONS = re.compile(r"(metrics|loss\.terms)\.[^.]+")
+_TAKEN = re.compile(r"metrics\.(psnr|ssim|step|loss|learning_rate|gradient_norm|.*_loss)")
 _WEIGHT = re.compile(r"loss\.[^.]+_weight")
 
 
@@ -80,6 +81,8 @@ def checked(config: ConfigDict) -> ConfigDict:
         if _FUNCTIONS.fullmatch(name):
             if not callable(value):
                 raise UserError(f"config.{name} must be a function, not {value!r}.")
+            if _TAKEN.fullmatch(name):
+                raise UserError(f"config.{name} has a name that the log uses itself. Give it another.")
         elif name in ("metrics", "loss.terms"):
             raise UserError(f"config.{name} must be a dict of functions by name, not {value!r}.")
         elif name not in known and not (_WEIGHT.fullmatch(name) or _OF_THE_NETWORK.fullmatch(name)):

@@ -95,8 +95,14 @@ class _Pauses:
         self._no_averages = jax.device_get(run.plan.recipe.averages.empty())
         self._since = self.saved, time.perf_counter()
 
+    def _write_best(self) -> None:
+        if self._logs and self._best and self._best.unsaved:
+            self.background.submit(functools.partial(file.save, self._best.path, self._best.unsaved))
+            self._best.unsaved = None
+
     def _check(self, trouble: str | None, at_step: int) -> None:
         if trouble:
+            self._write_best()
             self.background.is_idle(None)
             raise DivergedError(trouble, at_step, self.saved, self._run.path)
 
@@ -111,13 +117,8 @@ class _Pauses:
             self._check(None if math.isfinite(scores["psnr"]) else "the output is not finite", at_step)
             if self._logs:
                 others = "".join(f", {k} {v:.4g}" for k, v in scores.items() if k not in ("psnr", "ssim"))
-                _log.info(
-                    "Step %d: validation %.2f dB, SSIM %.4f%s",
-                    at_step,
-                    scores["psnr"],
-                    scores["ssim"],
-                    others,
-                )
+                said = f"{scores['psnr']:.2f} dB, SSIM {scores['ssim']:.4f}{others}"
+                _log.info("Step %d: validation %s", at_step, said)
                 views = run.validation.example(weights)
                 self._logs.picture(
                     at_step, "LR, output, HR", np.hstack([views[k] for k in ("LR", "DRN", "HR")])
@@ -167,9 +168,7 @@ class _Pauses:
             return
         run, write = self._run, self.background.submit
         write(self._logs.upload())
-        if self._best and self._best.unsaved:
-            write(functools.partial(file.save, self._best.path, self._best.unsaved))
-            self._best.unsaved = None
+        self._write_best()
         if checkpoint:
             write(self._checkpoints.saver(at_step, state))
         write(functools.partial(record.note_checkpoint, run.path))

@@ -76,6 +76,7 @@ def test_a_misspelling_of_any_setting_is_refused():
         ({"loss__terms": {"edges": len}}, "has no weight"),
         ({"loss__distance_weight": 1}, "names no term"),
         ({"loss__terms": [len]}, "dict of functions"),
+        ({"metrics": {"loss": len}}, "the log uses"),
         ({"metrics": {"lpips": 3}}, "must be a function"),
         ({"model__network": Mine, "model__blocks": 4}, "no setting blocks"),
         ({"model__network": Mine(4)}, "not an instance"),

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import threading
 
 import filelock
 import numpy as np
@@ -15,7 +16,7 @@ from drn_jax import config_files
 from drn_jax.errors import UserError
 from drn_jax.imaging.io import files
 from drn_jax.training import feeding, mesh
-from drn_jax.training.workdir import logs, record
+from drn_jax.training.workdir import checkpoints, logs, record
 from drn_jax.weights import lookup
 
 
@@ -180,12 +181,49 @@ def test_a_dry_run_touches_no_data(cli, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("optimizer", ["adam", "muon"])
-def test_a_workdir_of_format_1_resumes(cli, photos, tmp_path, optimizer):
+@pytest.mark.parametrize(("version", "optimizer"), [(1, "adam"), (1, "muon"), (2, "adamw")])
+def test_a_workdir_of_each_format_resumes(cli, photos, tmp_path, version, optimizer):
     """The fixtures were written after two steps, and hold the losses of the two that followed."""
-    shutil.unpack_archive(FIXTURES / f"format_1/{optimizer}.zip", run := tmp_path / "run")
+    shutil.unpack_archive(FIXTURES / f"format_{version}/{optimizer}.zip", run := tmp_path / "run")
     assert lookup.load(run).notes["step"] == 2
     wanted = logs.read_metrics(run)[-1]
     cli(*train_command(run, photos, steps=4, optimizer__name=optimizer))
     assert [line["step"] for line in logs.read_metrics(run)] == [1, 2, 3, 4]
+    assert logs.read_metrics(run)[-1]["loss"] == pytest.approx(wanted["loss"], rel=1e-5)
+
+
+def test_a_run_that_diverges_keeps_its_best_weights(cli, photos, tmp_path, monkeypatch):
+    _poison(monkeypatch, range(6, 99), np.nan)
+    cli(
+        *train_command(tmp_path, photos, steps=20, eval_every=2, data__eval=photos, guard__patience=3),
+        status=1,
+    )
+    scores = [line["psnr"] for line in logs.read_metrics(tmp_path) if "psnr" in line]
+    assert lookup.load(tmp_path / "best.safetensors").notes["psnr"] == max(scores)
+
+
+def test_slow_saves_hold_up_no_step_and_the_last_is_made(cli, photos, tmp_path, monkeypatch):
+    save, saved, logged_last = checkpoints.Checkpoints._save, [], threading.Event()
+
+    def slow(self, step, arrays):
+        assert logged_last.wait(120)
+        saved.append(step)
+        save(self, step, arrays)
+
+    monkeypatch.setattr(checkpoints.Checkpoints, "_save", slow)
+    monkeypatch.setattr(logs.Logs, "scalars", lambda _, step, __: step == 12 and logged_last.set())
+    cli(*train_command(tmp_path, photos, steps=12, checkpoint_every=2, overhead=0.025))
+    assert saved == [2, 12] and lookup.load(tmp_path).notes["step"] == 12
+
+
+def test_settings_that_an_old_run_never_applied_stay_unapplied(cli, photos, tmp_path):
+    shutil.unpack_archive(FIXTURES / "format_1/adam.zip", run := tmp_path / "run")
+    old, wanted = json.loads((run / "config.json").read_text()), logs.read_metrics(run)[-1]
+    old["optimizer"]["weight_decay"], old["loss"]["dual_wieght"] = 0.5, 1.0
+    (run / "config.json").write_text(json.dumps(old))
+    for steps in (3, 4):
+        cli(*train_command(run, photos, steps=steps, optimizer__weight_decay=0.5, adapt__drawn_share=0.25))
+    record = json.loads((run / "config.json").read_text())
+    assert record["format_version"] == 2 and "dual_wieght" not in record["loss"]
+    assert record["optimizer"]["weight_decay"] == record["adapt"]["drawn_share"] == 0
     assert logs.read_metrics(run)[-1]["loss"] == pytest.approx(wanted["loss"], rel=1e-5)
