@@ -80,7 +80,7 @@ class _Pauses:
     """What happens between steps. Every host makes the same calls, and the first writes."""
 
     def __init__(self, run: Run, on_log: OnLog | None, stack: contextlib.ExitStack) -> None:
-        self._run, self._on_log = run, on_log
+        self._run, self._on_log, self._told = run, on_log, False
         self._checkpoints = stack.enter_context(contextlib.closing(Checkpoints(run.path / "checkpoints")))
         self.restored = self._checkpoints.restore(run.plan.state_shapes)
         self.saved = self._checkpoints.latest
@@ -94,6 +94,12 @@ class _Pauses:
         self._learning_rate = jax.jit(optimizers.schedule(run.config.optimizer))
         self._no_averages = jax.device_get(run.plan.recipe.averages.empty())
         self._since = self.saved, time.perf_counter()
+
+    def _has_time(self, here: bool) -> bool:
+        if not (answer := hosts.as_first(here)) and not self._told:
+            _log.info("Some saves or validations are left out for time. --config.overhead=1 keeps all.")
+            self._told = True
+        return answer
 
     def _write_best(self) -> None:
         if self._logs and self._best and self._best.unsaved:
@@ -109,7 +115,7 @@ class _Pauses:
     def validate(self, state: step.State, at_step: int, needed: bool) -> dict[str, float]:
         """The scores, or none if there is no time for them and they are not `needed`."""
         run = self._run
-        if not (run.validation and self._best and (needed or hosts.as_first(self._validating.spare >= 0))):
+        if not (run.validation and self._best and (needed or self._has_time(self._validating.spare >= 0))):
             return {}
         with self._validating.pause():
             self._check(_trouble_ahead(run, state, at_step), at_step)
@@ -152,7 +158,7 @@ class _Pauses:
         self._check(jax.device_get(state.guard).trouble(self._run.config.guard.patience), at_step)
         spare = self._saving.spare
         if not (
-            needed or hosts.as_first(spare >= 0 and self.background.is_idle(None if math.isinf(spare) else 0))
+            needed or self._has_time(spare >= 0 and self.background.is_idle(None if math.isinf(spare) else 0))
         ):
             return
         with self._saving.pause():

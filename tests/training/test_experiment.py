@@ -121,6 +121,8 @@ def test_objects_are_told_apart_by_what_they_are_made_with():
         others = [made(1), made(2), functools.partial(made, 1), functools.partial(made, 2), Mine, Pool]
         return [objects.described(one) for one in (*lambdas, *terms, *others)]
 
+    edits = [eval("lambda loop: GAIN", {"GAIN": gain}) for gain in (1, 2)]
+    assert objects.described(edits[0]) != objects.described(edits[1])
     assert all_of_them() == all_of_them() and len(set(all_of_them())) == 14
 
 

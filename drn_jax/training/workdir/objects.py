@@ -20,10 +20,11 @@ _DEPTH = 6  # Of functions within functions. Optax's chains keep their numbers s
 
 
 def _captured(function: Any) -> dict[str, Any]:
-    """Its defaults, and what it took from the function that made it."""
+    """Its defaults, and what it takes from its module and from the function that made it."""
     parameters = inspect.signature(function).parameters
     defaults = {name: one.default for name, one in parameters.items() if one.default is not one.empty}
-    return defaults | dict(inspect.getclosurevars(function).nonlocals)
+    outer = inspect.getclosurevars(function)
+    return dict(sorted({**outer.globals, **outer.nonlocals, **defaults}.items(), key=lambda item: item[0]))
 
 
 def _numbers(value: Any, depth: int = _DEPTH) -> Iterator[float]:
