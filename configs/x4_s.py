@@ -14,6 +14,7 @@ def get_config() -> ConfigDict:
     config.data.train = "runs/pictures/photos,runs/pictures/art"
     config.data.eval, config.data.eval_pictures = "runs/pictures/held_out", 0
     config.steps, config.batch_size, config.crop = 27_000, 6, 128
-    config.optimizer.learning_rate, config.optimizer.warmup_steps = 1.5e-3, 100
+    config.optimizer.learning_rate, config.optimizer.warmup_steps = 1e-3, 200
+    config.optimizer.weight_decay = 0.15  # With less, the kernels grow until whole blocks go silent.
     config.eval_every, config.checkpoint_every = 1000, 250
     return config
