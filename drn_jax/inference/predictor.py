@@ -157,7 +157,8 @@ class Predictor:
     def _pixels_in(self, memory: float, pixels: int) -> float:
         """How many pixels fit, at the cost that each has in a picture of so many."""
         trials = 1 if hasattr(self.model.primal, "reach") else math.isqrt(pixels) // TRIAL_SIDE + 1
-        return memory / (_BYTES_A_VALUE * cost.per_pixel(self.model, trials * TRIAL_SIDE).largest_activation)
+        each = cost.per_pixel(self.weights.model, trials * TRIAL_SIDE)  # That one knows its `shapes` already.
+        return memory / (_BYTES_A_VALUE * each.largest_activation)
 
     def _render(self, rendering: Rendering, one_size: bool) -> None:
         pixels, memory = math.prod(rendering.size), runtime.device_memory() // 2

@@ -1,5 +1,6 @@
 """The operations that the paper's networks are made of. Other networks may use them, or any of Flax's."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -33,25 +34,26 @@ def spatial_mean(x: jax.Array) -> jax.Array:
     return x.mean(axis=(1, 2), keepdims=True, dtype=jnp.float32)
 
 
+@functools.partial(jax.jit, static_argnums=1)  # So that its many slices are traced once.
+def _blurred(x: jax.Array, axis: int) -> jax.Array:
+    size, side = x.shape[axis], LOCAL_RADIUS + 1
+    x = jnp.pad(x, [(LOCAL_RADIUS,) * 2 if i == axis else (0, 0) for i in range(x.ndim)])
+    taps = enumerate((np.convolve(np.ones(side), np.ones(side)) / side**2).tolist())
+    return sum(tap * lax.slice_in_dim(x, i, i + size, axis=axis) for i, tap in taps)  # type: ignore[return-value]
+
+
 def local_mean(x: jax.Array) -> jax.Array:
     """The mean of the picture's pixels around each, with weights that fall to zero past LOCAL_RADIUS."""
-
-    def blurred(x: jax.Array, axis: int) -> jax.Array:
-        size, side = x.shape[axis], LOCAL_RADIUS + 1
-        x = jnp.pad(x, [(LOCAL_RADIUS,) * 2 if i == axis else (0, 0) for i in range(x.ndim)])
-        taps = enumerate((np.convolve(np.ones(side), np.ones(side)) / side**2).tolist())
-        return sum(tap * lax.slice_in_dim(x, i, i + size, axis=axis) for i, tap in taps)  # type: ignore[return-value]
-
     view = canvas.current()
     for axis in (1, 2):
         ones = jnp.ones([x.shape[axis] if i == axis else 1 for i in range(4)], x.dtype)
         if view:  # Past the picture, the result repeats its edge as the padded input does.
             places, extent = jnp.arange(x.shape[axis]), view.extent_of(x)[axis - 1]
             ones *= (places < extent).reshape(ones.shape)
-            x = blurred(x * ones, axis) / jnp.maximum(blurred(ones, axis), 0.01)
+            x = _blurred(x * ones, axis) / jnp.maximum(_blurred(ones, axis), 0.01)
             x = x.take(jnp.minimum(places, extent - 1), axis, mode="clip")
         else:
-            x = blurred(x, axis) / blurred(ones, axis)
+            x = _blurred(x, axis) / _blurred(ones, axis)
     return x
 
 

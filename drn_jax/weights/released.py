@@ -11,7 +11,6 @@ import pathlib
 from collections.abc import Callable
 
 from drn_jax import config
-from drn_jax.data import download
 from drn_jax.errors import UserError
 from drn_jax.models.model import Model
 from drn_jax.weights import official
@@ -28,6 +27,8 @@ def is_meant(name: object) -> bool:
 
 
 def _file(name: str, ending: str = "") -> pathlib.Path:
+    from drn_jax.data import download  # Other weights need not wait for `requests` to load.
+
     scale, size = NETWORKS[name]
     return download.folder() / f"DRN{size}{scale}x{ending}.pt"
 
@@ -45,6 +46,8 @@ def _primal(name: str, file: pathlib.Path) -> Weights:
 
 
 def _fetch(file: pathlib.Path, load: Callable[[pathlib.Path], object]) -> None:
+    from drn_jax.data import download
+
     def loads(fetched: pathlib.Path) -> bool:
         with contextlib.suppress(UserError):
             return bool(load(fetched))
