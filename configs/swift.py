@@ -20,15 +20,16 @@ def get_config(variant: str = "x4") -> ConfigDict:
         "runs/pictures/photos",
         "runs/pictures/art",
         "runs/pictures/tints",
-        "drawn:700:runs/pictures/fonts",
+        "drawn:900:runs/pictures/fonts",
     )
     config.data.train = ",".join(sources)
     config.data.eval = "runs/pictures/held_out,drawn:6:runs/pictures/held_out_fonts"
     config.data.degradation, config.data.candidates = "wild", 3
     config.loss.squared_weight = 0.03
-    config.steps, config.batch_size, config.crop = 70_000, 16, 32 * scale
-    config.optimizer.learning_rate, config.optimizer.warmup_steps = 1.5e-3, 100
-    config.eval_every, config.checkpoint_every = 2500, 500
+    config.steps, config.batch_size, config.crop = 56_000, 16, 32 * scale
+    config.optimizer.learning_rate, config.optimizer.warmup_steps = 1e-3, 200
+    config.optimizer.weight_decay = 0.15  # With less, or a higher rate, half of some layers' units die.
+    config.eval_every, config.checkpoint_every = 2000, 500
     if scale != 4:
-        config.model.init, config.steps, config.optimizer.learning_rate = "grow", 6000, 1e-3
+        config.model.init, config.steps, config.optimizer.learning_rate = "grow", 6000, 7e-4
     return config

@@ -1,8 +1,8 @@
 """A primal network that works at the input's size and below, and closes the loop as it enlarges.
 
 The result is the bicubic enlargement plus detail, and two things hold whatever the weights are.
-The detail comes from what the input has beside its local mean, through layers that take zero to zero, so
-a flat colour gets none. And the detail's own local mean is taken off, so tones stay the input's.
+The detail comes from what the input has beside its local mean, through layers that take zero to zero,
+so a flat colour gets none. And the detail's own local mean is taken off, so tones stay the input's.
 """
 
 import jax
@@ -80,20 +80,27 @@ class Primal(nn.Module):
         x = Conv(self.widths[0], use_bias=False, name="head")(lr - tone)
         x *= 2 + 2 * jnp.tanh(Conv(self.widths[0], size=1, name="tone")(tone / 128 - 1))
         x = self._through(x.astype(self.dtype), 0).astype(jnp.float32)
+        # An edge may cross a cell anywhere, which takes more bends than one linear layer has.
+        bends = Conv(3 * self.widths[0], size=1, use_bias=False, relu=True, name="bends")(x)
         detail = Conv(cell * channels, use_bias=False, name="tail")(x) / 4
+        detail += Conv(cell * channels, size=1, use_bias=False, name="bent")(bends) / 8
         shrunk = detail @ np.tile(np.eye(channels, dtype=np.float32) / cell, (cell, 1))
         return bicubic(lr - local_mean(shrunk), self.scale) + from_cells(detail, self.scale)
 
     @nn.nowrap
     def start_as_bicubic(self, params: dict) -> None:
-        for quiet in (params["tail"], *(layer["back"] for layer in params.values() if "back" in layer)):
+        backs = (layer["back"] for layer in params.values() if "back" in layer)
+        for quiet in (params["tail"], params["bent"], *backs):
             quiet["kernel"] *= 0.1
 
     @nn.nowrap
     def start_from(self, params: dict, scale: int) -> dict:
-        """Only the tail knows the scale. Each of its cells of detail is resized, as a little picture."""
-        kernel = params["tail"]["kernel"]
-        cells = np.moveaxis(kernel.reshape(-1, scale, scale, kernel.shape[-1] // scale**2), 0, 2)
-        resized = resize.bicubic(cells.reshape(scale, scale, -1), self.scale, self.scale)
-        cells = np.moveaxis(resized.reshape(self.scale, self.scale, *cells.shape[2:]), 2, 0)
-        return params | {"tail": {"kernel": cells.reshape(*kernel.shape[:3], -1).astype(np.float32)}}
+        """Only the last layers know the scale. Each of their cells is resized, as a little picture."""
+
+        def resized(kernel: np.ndarray) -> dict:
+            cells = np.moveaxis(kernel.reshape(-1, scale, scale, kernel.shape[-1] // scale**2), 0, 2)
+            flat = resize.bicubic(cells.reshape(scale, scale, -1), self.scale, self.scale)
+            cells = np.moveaxis(flat.reshape(self.scale, self.scale, *cells.shape[2:]), 2, 0)
+            return {"kernel": cells.reshape(*kernel.shape[:3], -1).astype(np.float32)}
+
+        return params | {name: resized(params[name]["kernel"]) for name in ("tail", "bent")}
