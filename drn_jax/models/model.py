@@ -101,7 +101,8 @@ class Model:
                 f"Its network, {str(name).removeprefix(networks.OUTSIDE)}, is not in the package, and opens "
                 "only beside the config that defines it. Name that with --config=FILE, or config= in Python."
             )
-        return cls.of(**{**settings, "dual": None, **found})
+        given: dict[str, Any] = {**settings, "dual": None, **found}
+        return cls.of(**given)
 
     @property
     def stages(self) -> int:

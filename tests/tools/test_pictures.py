@@ -299,7 +299,7 @@ def test_every_band_of_a_tiff_is_enlarged(cli, tmp_path, photometric):
 def test_white_is_for_the_colours_alone(cli, repeater, tmp_path, monkeypatch):
     whites, enlarge = {}, Repeater.upscale
 
-    def noting(self, lr, self_ensemble, white):
+    def noting(self, lr, white, **_):
         whites[lr.shape[2]] = white
         return enlarge(self, lr)
 
