@@ -4,7 +4,8 @@
 
 The list gives each picture's repository on GitHub, its commit, and its licence as that repository states
 it. The set has `photos/`, `art/` (comics and engravings), `held_out/` and `CREDITS.tsv`. For the `-real`
-weights it also has `tints/`, drawn here, and `fonts/` and `held_out_fonts/`, which need Debian's apt-get.
+weights it also has `grey/` (some of the photos again), `tints/` (drawn here), and `fonts/` and
+`held_out_fonts/`, which need Debian's apt-get.
 """
 
 import argparse
@@ -33,6 +34,7 @@ _FONTS = {
 }
 _RARE_FACES = re.compile("Thin|Hair|Light|Black|Heavy|Extra|Semi|Medium|Cond|Bold-?It|BoldOb|Display|08")
 _TINTS = 40
+_GREY_EVERY = 6
 
 
 def _clone(row: dict[str, str], clones: pathlib.Path) -> pathlib.Path:
@@ -109,6 +111,9 @@ def main() -> None:
     entries.each(lambda i: _write(rows[i], f"{i:04}", flags.clones, flags.output), range(len(rows)), "Making")
     for name, families in _FONTS.items():
         _fonts(families, flags.output / name)
+    (flags.output / "grey").mkdir(exist_ok=True)
+    for photo in sorted((flags.output / "photos").iterdir())[::_GREY_EVERY]:
+        Image.open(photo).convert("L").convert("RGB").save(flags.output / "grey" / photo.name)
     (flags.output / "tints").mkdir(exist_ok=True)
     for seed in range(_TINTS):
         _tints(seed).save(flags.output / "tints" / f"{seed:02}.png")

@@ -16,13 +16,8 @@ def get_config(variant: str = "x4") -> ConfigDict:
     config = use_fast_recipe(defaults())
     scale = int(choose(variant, *(f"x{n}" for n in range(2, 9)))[1])
     config.model.network, config.model.scale = "swift", scale
-    sources = (
-        "runs/pictures/photos",
-        "runs/pictures/art",
-        "runs/pictures/tints",
-        "drawn:900:runs/pictures/fonts",
-    )
-    config.data.train = ",".join(sources)
+    folders = (f"runs/pictures/{name}" for name in ("photos", "grey", "art", "tints"))
+    config.data.train = ",".join([*folders, "drawn:1000:runs/pictures/fonts"])
     config.data.eval = "runs/pictures/held_out,drawn:6:runs/pictures/held_out_fonts"
     config.data.degradation, config.data.candidates = "wild", 3
     config.loss.squared_weight = 0.03

@@ -15,7 +15,8 @@ from drn_jax.imaging import degradations, resize
 from drn_jax.imaging.degradations import Degradation, Kernel
 
 _CLEAN_SHARE = 0.25  # With less, clean photos lose detail to the denoising.
-_DITHERED_SHARE = 0.04  # Of the others.
+# Of the others, in colour and in grey. Grey dither is alike in all channels, and so looks like texture.
+_DITHERED_SHARE, _GREY_DITHERED_SHARE = 0.03, 0.2
 _FILTERS = Image.Resampling
 # Each video encoder, with the option that sets its quantizer and that option's range.
 _ENCODERS = {"libx264": ("qp", 22, 40), "mpeg4": ("qmin", 3, 16), "mpeg2video": ("qmin", 3, 16)}
@@ -24,6 +25,10 @@ _ENCODERS = {"libx264": ("qp", 22, 40), "mpeg4": ("qmin", 3, 16), "mpeg2video": 
 def _between(rng: np.random.Generator, low: float, high: float) -> float:
     """Uniform in its logarithm."""
     return float(low * (high / low) ** rng.random())
+
+
+def _is_grey(image: np.ndarray) -> bool:
+    return np.array_equal(image[..., 0], image[..., 1])
 
 
 def _kernel(rng: np.random.Generator) -> Kernel:
@@ -44,9 +49,8 @@ def _grain(shape: tuple[int, ...], size: float, rng: np.random.Generator) -> np.
 
 def noisy(image: np.ndarray, rng: np.random.Generator, strength: float = 1) -> np.ndarray:
     """Film's grain and a sensor's noise: fine or coarse, grey or coloured, and uneven in brightness."""
-    grey = np.array_equal(image[..., 0], image[..., 1])
     noise = _grain((*image.shape[:2], 1), rng.uniform(0.3, 1.2) * (rng.random() < 0.45), rng)
-    if rng.random() < (0.1 if grey else 0.7):
+    if rng.random() < (0.1 if _is_grey(image) else 0.7):
         colour = _grain(image.shape, rng.uniform(0.3, 1.5) * (rng.random() < 0.35), rng)
         share = 1.0 if rng.random() < 0.7 else rng.random()
         noise = np.sqrt(1 - share) * noise + np.sqrt(share) * colour
@@ -143,7 +147,7 @@ def wild(hr: np.ndarray, scale: int, rng: np.random.Generator, video: bool = Tru
         name = rng.choice(["area", "bicubic", "lanczos"], p=[0.2, 0.45, 0.35]).item()
         return Degradation(Kernel(name))(hr, scale, rng)
     lr = Degradation(_kernel(rng))(hr, scale, rng)
-    if rng.random() < _DITHERED_SHARE:
+    if rng.random() < (_GREY_DITHERED_SHARE if _is_grey(lr) else _DITHERED_SHARE):
         return dithered(lr, rng)
     for fault, chance in (
         (enlarged_before, 0.15),

@@ -74,3 +74,10 @@ def test_dither_has_few_tones_and_keeps_the_mean():
     made = [damage.dithered(image, rng) for _ in range(40)]
     assert np.median([len(np.unique(one)) for one in made]) <= 4
     assert max(np.abs(one.mean(axis=(0, 1)) - image.mean(axis=(0, 1))).max() for one in made) < 4
+
+
+def test_grey_pictures_often_get_a_dither_that_is_grey():
+    hr = photo(64, 64)[..., 1:2].repeat(3, axis=2)
+    lrs = [damage.wild(hr, 4, np.random.default_rng(seed), video=False) for seed in range(200)]
+    dithered = [lr for lr in lrs if len(np.unique(lr)) <= 8]
+    assert 15 < len(dithered) < 45 and not np.ptp(dithered, axis=-1).any()
