@@ -28,7 +28,7 @@ def _between(rng: np.random.Generator, low: float, high: float) -> float:
 
 
 def _is_grey(image: np.ndarray) -> bool:
-    return np.array_equal(image[..., 0], image[..., 1])
+    return bool((image == image[..., :1]).all())
 
 
 def _kernel(rng: np.random.Generator) -> Kernel:

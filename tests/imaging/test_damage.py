@@ -81,3 +81,10 @@ def test_grey_pictures_often_get_a_dither_that_is_grey():
     lrs = [damage.wild(hr, 4, np.random.default_rng(seed), video=False) for seed in range(200)]
     dithered = [lr for lr in lrs if len(np.unique(lr)) <= 8]
     assert 15 < len(dithered) < 45 and not np.ptp(dithered, axis=-1).any()
+
+
+def test_pure_blue_is_dithered_as_seldom_as_any_colour():
+    hr = photo(64, 64)[..., 1:2].repeat(3, axis=2)
+    hr[..., 2] = 255
+    lrs = [damage.wild(hr, 4, np.random.default_rng(seed), video=False) for seed in range(200)]
+    assert sum(len(np.unique(lr)) <= 8 for lr in lrs) < 10
