@@ -12,6 +12,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+_SMALL_ERROR = 40  # Squared grey levels, or 32 dB. Without it, a blank crop would outweigh its batch.
+
 
 class Loop(NamedTuple):
     """One batch's way through P. Pyramids end with their finest image, so `sr[-1]` matches `targets[-1]`."""
@@ -76,3 +78,8 @@ def _halved(loop: Loop) -> tuple[list[jax.Array], list[jax.Array]]:
 def squared(loop: Loop) -> jax.Array:
     """Not in the paper. L1 leaves out a stroke that is less likely than not; this draws it faintly."""
     return loop.paired * jnp.square(loop.sr[-1] - loop.targets[-1]).mean(axis=(1, 2, 3))
+
+
+def log_squared(loop: Loop) -> jax.Array:
+    """`squared` as a mean of PSNRs counts it, so that the hardest crops do not outweigh all others."""
+    return jnp.log1p(squared(loop) / _SMALL_ERROR)
