@@ -4,7 +4,7 @@
     drn-jax --config=configs/swift.py:x4
     drn-jax --config=configs/swift.py:x2 --weights=runs/swift-x4
 
-×4 takes about five hours of one CPU core. Every other scale from 2 to 8 starts from it.
+×4 takes five to seven hours of one CPU core. Every other scale from 2 to 8 starts from it.
 """
 
 from ml_collections import ConfigDict

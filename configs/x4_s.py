@@ -1,4 +1,4 @@
-"""DRN-S ×4 by our recipe, at a length that one CPU core can train: eight to nine hours.
+"""DRN-S ×4 by our recipe, at a length that one CPU core can train: eight to thirteen hours.
 
 python benchmarks/photos.py --output=runs/pictures
 drn-jax --config=configs/x4_s.py
