@@ -27,10 +27,6 @@ def _between(rng: np.random.Generator, low: float, high: float) -> float:
     return float(low * (high / low) ** rng.random())
 
 
-def _is_grey(image: np.ndarray) -> bool:
-    return bool((image == image[..., :1]).all())
-
-
 def _kernel(rng: np.random.Generator) -> Kernel:
     name = rng.choice(list(degradations.FILTERS), p=[0.08, 0.22, 0.15, 0.3, 0.25]).item()
     if rng.random() < 0.7:
@@ -50,7 +46,7 @@ def _grain(shape: tuple[int, ...], size: float, rng: np.random.Generator) -> np.
 def noisy(image: np.ndarray, rng: np.random.Generator, strength: float = 1) -> np.ndarray:
     """Film's grain and a sensor's noise: fine or coarse, grey or coloured, and uneven in brightness."""
     noise = _grain((*image.shape[:2], 1), rng.uniform(0.3, 1.2) * (rng.random() < 0.45), rng)
-    if rng.random() < (0.1 if _is_grey(image) else 0.7):
+    if rng.random() < (0.1 if resize.is_grey(image) else 0.7):
         colour = _grain(image.shape, rng.uniform(0.3, 1.5) * (rng.random() < 0.35), rng)
         share = 1.0 if rng.random() < 0.7 else rng.random()
         noise = np.sqrt(1 - share) * noise + np.sqrt(share) * colour
@@ -147,7 +143,7 @@ def wild(hr: np.ndarray, scale: int, rng: np.random.Generator, video: bool = Tru
         name = rng.choice(["area", "bicubic", "lanczos"], p=[0.2, 0.45, 0.35]).item()
         return Degradation(Kernel(name))(hr, scale, rng)
     lr = Degradation(_kernel(rng))(hr, scale, rng)
-    if rng.random() < (_GREY_DITHERED_SHARE if _is_grey(lr) else _DITHERED_SHARE):
+    if rng.random() < (_GREY_DITHERED_SHARE if resize.is_grey(lr) else _DITHERED_SHARE):
         return dithered(lr, rng)
     for fault, chance in (
         (enlarged_before, 0.15),

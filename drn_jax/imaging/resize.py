@@ -72,6 +72,11 @@ def spread(plane: np.ndarray, factor: int) -> tuple[np.ndarray, np.ndarray, np.n
     return enlarged.row, enlarged.col, enlarged.data
 
 
+def is_grey(image: np.ndarray) -> bool:
+    """Whether all channels of [H, W, C] are equal."""
+    return all(np.array_equal(image[..., 0], image[..., i]) for i in range(image.shape[2]))
+
+
 def with_channels(image: np.ndarray, channels: int, name: object = "A picture") -> np.ndarray:
     """Grey repeated as RGB, or RGB as its luma, in the same type. Other numbers of bands do not convert."""
     if (bands := image.shape[2]) == channels:

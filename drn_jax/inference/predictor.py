@@ -129,7 +129,7 @@ class Predictor:
     def _parts(self, lr: np.ndarray, sr: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """What goes through the network at once, each with its place in `sr`."""
         bands, channels = lr.shape[2], self.model.channels
-        if {bands, channels} <= {1, 3} and all(np.array_equal(lr[..., 0], lr[..., i]) for i in range(bands)):
+        if {bands, channels} <= {1, 3} and resize.is_grey(lr):
             return [(lr[..., :1], sr)]
         if channels == 1:
             return [(lr[..., i, None], sr[..., i, None]) for i in range(bands)]
