@@ -7,7 +7,6 @@ same run with the true degradation in the estimate's place.
 """
 
 import argparse
-import dataclasses
 import io
 import itertools
 import json
@@ -98,9 +97,7 @@ CASES: dict[str, degradations.Degrade] = {
 
 def _degraded(folder: pathlib.Path, case: str, scale: int) -> list[sets.Example]:
     rng = np.random.default_rng(0)
-    return [
-        dataclasses.replace(one, lr=CASES[case](one.hr, scale, rng)) for one in common.examples(folder, scale)
-    ]
+    return [one._replace(lr=CASES[case](one.hr, scale, rng)) for one in common.examples(folder, scale)]
 
 
 def _clip(original: pathlib.Path, target: pathlib.Path, scale: int) -> list[sets.Example]:
