@@ -18,7 +18,7 @@ def get_config(variant: str = "estimate") -> ConfigDict:
     config.eval_every = config.checkpoint_every = 400
     if choose(variant, "estimate", "paper") == "estimate":
         use_fast_recipe(config)
-        config.optimizer.learning_rate = 2e-3
+        config.optimizer.learning_rate = 2e-3  # Or the network's `tuning_rate`, if that is less.
         config.data.degradation = "estimate"
         config.adapt.drawn_share = 0.25
     return config

@@ -26,12 +26,13 @@ class _Float(float, Preset): ...
 class _Str(str, Preset): ...
 
 
-_PRESETS = {int: _Int, float: _Float, str: _Str}
+_PRESETS = {int: _Int, float: _Float}
 
 
 def preset(config: ConfigDict) -> ConfigDict:
-    """Marks the settings that belong to one network or to one optimizer."""
-    for group, names in ((config.model, list(config.model)), (config.optimizer, ("b2", "weight_decay"))):
+    """Marks the numbers that belong to one network or to one optimizer."""
+    optimizers = ("learning_rate", "b2", "weight_decay")
+    for group, names in ((config.model, list(config.model)), (config.optimizer, optimizers)):
         for name in names:
             if kind := _PRESETS.get(type(group[name])):
                 group[name] = kind(group[name])
@@ -56,7 +57,7 @@ def defaults() -> ConfigDict:
     config.metrics = _group()  # More scores, by name: functions of one picture's (sr, hr).
 
     model = config.model = _group()  # Any field of the network can be set here.
-    model.network = "drn"  # A Flax class, or the NAME of drn_jax/models/NAME.py.
+    model.network = _Str("drn")  # A Flax class, or the NAME of drn_jax/models/NAME.py.
     model.dual = None  # A Flax class with the fields `factor` and `channels`; None is the paper's.
     model.scale = 4
     model.channels = 3  # Of the pictures: 1 for grey, or the bands of a TIFF.
@@ -132,7 +133,7 @@ def use_fast_recipe(config: ConfigDict) -> ConfigDict:
     config.model.init = "bicubic"
     config.data.candidates = 8
     config.optimizer.name = "muon"
-    config.optimizer.learning_rate = 4e-3
+    config.optimizer.learning_rate = _Float(4e-3)
     config.optimizer.final_learning_rate = 0.0
     config.optimizer.schedule = "linear"
     config.optimizer.warmup_steps = 50
@@ -145,7 +146,7 @@ def fast(scale: int, variant: str = "S") -> ConfigDict:
     """DRN-S or DRN-L by our recipe, in a tenth of the paper's steps."""
     config = use_fast_recipe(paper(scale, variant))
     config.steps, config.crop = 100_000, 48 * scale
-    config.optimizer.learning_rate = 2e-3
+    config.optimizer.learning_rate = _Float(2e-3)
     config.optimizer.warmup_steps = 500
     return config
 

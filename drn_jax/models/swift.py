@@ -43,6 +43,8 @@ class Primal(nn.Module):
     depths: tuple[int, ...] = (2, 4)  # Blocks on the way down, and as many on the way up.
     dtype: DTypeLike = jnp.float32
 
+    tuning_rate = 4e-4  # At a DRN's rate, a short run undoes much of what the weights know.
+
     def __post_init__(self) -> None:
         sizes = self.widths, self.depths
         if not all(isinstance(x, tuple) and x and len(x) == len(self.widths) and min(x) > 0 for x in sizes):

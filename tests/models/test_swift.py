@@ -1,4 +1,4 @@
-"""What Swift promises whatever its weights are, so these are random."""
+"""What Swift promises. Most of it holds whatever its weights are, so those are random."""
 
 import functools
 
@@ -7,12 +7,16 @@ import numpy as np
 import pytest
 import scipy.ndimage
 from helpers import difference, photo
+from PIL import Image
 
+import drn_jax
+from drn_jax import config_files
+from drn_jax.errors import UserError
 from drn_jax.inference import forward, windows
 from drn_jax.inference.predictor import Predictor
 from drn_jax.models import layers
 from drn_jax.models.model import Model
-from drn_jax.training import growth, start
+from drn_jax.training import experiment, growth, start
 from drn_jax.weights.file import Weights
 
 
@@ -59,3 +63,39 @@ def test_another_scale_starts_as_the_old_one_resized():
         for scale, weights in ((2, _weights(2)), (6, growth.grow(_weights(2), 6, 0)))
     )
     assert np.corrcoef(old.ravel(), new[1::3, 1::3].ravel())[0, 1] > 0.99
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "weights", "rate"),
+    [
+        ("adapt", [], "x4-real", 4e-4),
+        ("demo", [], "x4-real", 4e-4),
+        ("adapt", [], "x4", 2e-3),
+        ("adapt:paper", [], "x4-real", 1e-4),
+        ("adapt", ["--config.optimizer.learning_rate=0.002"], "x4-real", 2e-3),
+        ("demo", ["--config.model.network=swift"], None, 4e-3),
+        ("swift:x2", [], "x4-real", 7e-4),
+    ],
+)
+def test_trained_weights_lower_a_recipes_rate_but_not_a_stated_one(config, flags, weights, rate, tmp_path):
+    loaded = config_files.load_config(config, flags)
+    resolved = experiment.resolve(loaded, tmp_path, weights, adapting=config.startswith("adapt"))
+    assert resolved.config.optimizer.learning_rate == rate
+
+
+def test_the_default_weights_keep_flat_colours_and_turn_dither_into_its_tone():
+    model = drn_jax.load()
+    for colour in ((255, 0, 255), (0, 255, 0), (255, 255, 255), (3, 2, 1)):
+        assert (model.upscale(np.full((48, 48, 3), colour, np.uint8)) == colour).all()
+    for grey in (40, 100, 200):
+        lr = np.asarray(Image.new("L", (48, 48), grey).convert("1").convert("RGB"))
+        sr = model.upscale(lr)[32:-32, 32:-32]
+        assert abs(sr.mean() - grey) < 3 and sr.std() < lr.std() / 10
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "weights"), [("demo", ["--config.model.network=drn"], "x4-real"), ("swift", [], "x4")]
+)
+def test_a_network_that_is_named_does_not_give_way_to_the_weights(config, flags, weights, tmp_path):
+    with pytest.raises(UserError, match="the config asks for model.network"):
+        experiment.resolve(config_files.load_config(config, flags), tmp_path, weights)
