@@ -1,4 +1,4 @@
-"""Swift, for pictures as people bring them. It needs the `video` extra to train.
+"""Swift, for pictures as people bring them; at ×4, the default weights. It needs the `video` extra to train.
 
     python benchmarks/photos.py --output=runs/pictures
     drn-jax --config=configs/swift.py:x4
