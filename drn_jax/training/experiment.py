@@ -144,7 +144,8 @@ def resolve(
     config.model = ConfigDict(whole | {"init": config.model.init}, type_safe=False)
     if config.crop % model.scale:
         raise UserError(f"--config.crop={config.crop} must be a multiple of the scale, {model.scale}.")
-    if start and config.model.init != "grow" and isinstance(rate := config.optimizer.learning_rate, Preset):
+    rate: float = config.optimizer.learning_rate
+    if start and config.model.init != "grow" and isinstance(rate, Preset):
         config.optimizer.learning_rate = min(rate, getattr(model.primal, "tuning_rate", rate))
     _settle_optimizer(config.optimizer, model, config.steps, earlier)
     if earlier:
