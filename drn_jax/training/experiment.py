@@ -81,7 +81,9 @@ def _opened(
     return lookup.load(start, dual_weights, config=config)
 
 
-def _settle_optimizer(settings: ConfigDict, model: Model, steps: int, earlier: dict[str, Any] | None) -> None:
+def _settle_optimizer(
+    settings: ConfigDict, model: Model, steps: int, earlier: dict[str, Any] | None, tuning: bool
+) -> None:
     defaults, before = config_lib.defaults().optimizer, earlier["optimizer"] if earlier else {}
     for name, optimizers in _HEEDED_BY.items():
         if settings.name not in optimizers and settings[name] != defaults[name]:
@@ -92,6 +94,9 @@ def _settle_optimizer(settings: ConfigDict, model: Model, steps: int, earlier: d
                 )
             _log.info("The recipe's optimizer.%s does not apply to this optimizer.", name)
             settings[name] = defaults[name]
+    rate: float = settings.learning_rate
+    if tuning and isinstance(rate, Preset):
+        settings.learning_rate = min(rate, getattr(model.primal, "tuning_rate", rate))
     settings.schedule_steps = settings.schedule_steps or before.get("schedule_steps", steps)
     if settings.adam_layers == "auto":
         settings.adam_layers = before.get("adam_layers", getattr(model.primal, "adam_layers", ""))
@@ -144,10 +149,8 @@ def resolve(
     config.model = ConfigDict(whole | {"init": config.model.init}, type_safe=False)
     if config.crop % model.scale:
         raise UserError(f"--config.crop={config.crop} must be a multiple of the scale, {model.scale}.")
-    rate: float = config.optimizer.learning_rate
-    if start and config.model.init != "grow" and isinstance(rate, Preset):
-        config.optimizer.learning_rate = min(rate, getattr(model.primal, "tuning_rate", rate))
-    _settle_optimizer(config.optimizer, model, config.steps, earlier)
+    tuning = bool(start) and config.model.init != "grow"
+    _settle_optimizer(config.optimizer, model, config.steps, earlier, tuning)
     if earlier:
         record.check_config(path, earlier, config)
     return Experiment(config.lock(), model, path, first, start, earlier)
