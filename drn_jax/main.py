@@ -7,6 +7,7 @@ import argparse
 import atexit
 import errno
 import gc
+import importlib
 import logging
 import os
 import sys
@@ -51,16 +52,26 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     return flags
 
 
+def _import_jax() -> None:
+    """Keeps the collector off the objects that JAX makes as it loads, which live as long as the process."""
+    if "jax" not in sys.modules:
+        gc.disable()
+        importlib.import_module("jax")
+        gc.freeze()
+        gc.enable()
+    atexit.register(gc.freeze)  # Collecting the rest on the way out takes as long as a small picture.
+
+
 def _run(flags: argparse.Namespace) -> None:
     # NumPy's products here are small, and its waiting threads would take cores from XLA's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if flags.command not in ("train", "adapt"):  # Which plan for the 75% of a GPU that JAX takes at once.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    _import_jax()
     from tqdm.contrib.logging import logging_redirect_tqdm
 
     from drn_jax import runtime
 
-    atexit.register(gc.freeze)  # Collecting JAX's objects on the way out takes as long as a small picture.
     runtime.keep_freed_memory()
     runtime.cache_compilations()
     log = logging.getLogger("drn_jax")
