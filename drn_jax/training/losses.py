@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 
 _SMALL_ERROR = 40  # Squared grey levels, or 32 dB. Without it, a blank crop would outweigh its batch.
+_FAINT = 2  # Grey levels.
 
 
 class Loop(NamedTuple):
@@ -83,3 +84,14 @@ def squared(loop: Loop) -> jax.Array:
 def log_squared(loop: Loop) -> jax.Array:
     """`squared` as a mean of PSNRs counts it, so that the hardest crops do not outweigh all others."""
     return jnp.log1p(squared(loop) / _SMALL_ERROR)
+
+
+def ripple(loop: Loop) -> jax.Array:
+    """Against the faint grid of a network's cells, which costs almost nothing in the other terms.
+
+    The error's third differences are blind to smooth shading, and their logarithm pulls little on an edge.
+    """
+    e = (loop.sr[-1] - loop.hr).mean(axis=3)
+    down = e[:, 3:] - 3 * e[:, 2:-1] + 3 * e[:, 1:-2] - e[:, :-3]  # jnp.diff slows the step by a third.
+    across = e[..., 3:] - 3 * e[..., 2:-1] + 3 * e[..., 1:-2] - e[..., :-3]
+    return loop.paired * sum(jnp.log1p(jnp.abs(d) / _FAINT).mean(axis=(1, 2)) for d in (down, across))

@@ -21,3 +21,12 @@ def test_log_squared_counts_a_decibel_alike_in_any_damaged_example():
 
     # ln(g²) has the slope 2 at g = 1. A perfect example and an unpaired one have none.
     np.testing.assert_allclose(jax.grad(total)(np.ones(4, np.float32)), [2, 2, 0, 0], rtol=0.02)
+
+
+def test_ripple_sees_stripes_in_the_error_but_not_shading_or_true_texture():
+    hr = np.random.default_rng(0).integers(256, size=(4, 8, 8, 3)).astype(np.float32)
+    y, x = np.indices((8, 8))
+    errors = np.stack([x**2 + 3 * x * y, (-1) ** x, 2 * (-1) ** y, (-1) ** x])[..., None]
+    loop = losses.Loop([hr, hr], [hr + errors], np.array([True, True, True, False]), None)
+    # Stripes of ±1 have third differences of ±8.
+    np.testing.assert_allclose(losses.ripple(loop), np.log([1, 1 + 8 / 2, 1 + 16 / 2, 1]), atol=1e-4)
