@@ -1,4 +1,4 @@
-"""Small DRNs for real pictures, such as `x2-real` and `x8-real`. They need the `video` extra to train.
+"""Small DRNs for real pictures, such as `x8-real`. They need the `video` extra to train.
 
     DATA=--config.data.train=PHOTOS,drawn:220:FONTS
     drn-jax --config=configs/real.py:x2 $DATA

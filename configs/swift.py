@@ -1,10 +1,10 @@
-"""Swift, for pictures as people bring them; at ×4, the default weights. It needs the `video` extra to train.
+"""Swift, for pictures as people bring them: `x2-real` and `x4-real`. It needs the `video` extra to train.
 
     python benchmarks/photos.py --output=runs/pictures
     drn-jax --config=configs/swift.py:x4
-    drn-jax --config=configs/swift.py:x2 --weights=runs/swift-x4
+    drn-jax --config=configs/swift.py:x2 --weights=x4-real
 
-×4 takes five to seven hours of one CPU core. Every other scale from 2 to 8 starts from it.
+×4 takes five to seven hours of one CPU core. Any other scale from 2 to 8 starts from it, and takes about one.
 """
 
 from ml_collections import ConfigDict
@@ -27,4 +27,6 @@ def get_config(variant: str = "x4") -> ConfigDict:
     config.eval_every, config.checkpoint_every = 2000, 500
     if scale != 4:
         config.model.init, config.steps, config.optimizer.learning_rate = "grow", 6000, 7e-4
+    if scale > 4:  # Cells this large would leave a grid beside lines.
+        config.steps, config.loss.ripple_weight = 8000, 5.0
     return config

@@ -83,13 +83,14 @@ def test_trained_weights_lower_a_recipes_rate_but_not_a_stated_one(config, flags
     assert resolved.config.optimizer.learning_rate == rate
 
 
-def test_the_default_weights_keep_flat_colours_and_turn_dither_into_its_tone():
-    model = drn_jax.load()
+@pytest.mark.parametrize("scale", [2, 4])
+def test_the_shipped_swifts_keep_flat_colours_and_turn_dither_into_its_tone(scale):
+    model, border = drn_jax.load(f"x{scale}-real"), 8 * scale
     for colour in ((255, 0, 255), (0, 255, 0), (255, 255, 255), (3, 2, 1)):
         assert (model.upscale(np.full((48, 48, 3), colour, np.uint8)) == colour).all()
     for grey in (40, 100, 200):
         lr = np.asarray(Image.new("L", (48, 48), grey).convert("1").convert("RGB"))
-        sr = model.upscale(lr)[32:-32, 32:-32]
+        sr = model.upscale(lr)[border:-border, border:-border]
         assert abs(sr.mean() - grey) < 3 and sr.std() < lr.std() / 10
 
 
