@@ -2,7 +2,7 @@
 
     python benchmarks/photos.py --output=runs/pictures
     drn-jax --config=configs/swift.py:x4
-    drn-jax --config=configs/swift.py:x2 --weights=x4-real
+    drn-jax --config=configs/swift.py:x2 --weights=runs/swift-x4
 
 ×4 takes five to seven hours of one CPU core. Any other scale from 2 to 8 starts from it, and takes about one.
 """
