@@ -33,7 +33,7 @@ def fresh(model: Model, seed: int, init: str) -> Params:
 
 def fit_duals(model: Model, seed: int, batches: Callable[[int], Batch]) -> Params:
     """New duals, taught to halve the paired pyramids, so that they do not mislead a trained P."""
-    logging.getLogger(__name__).info("These weights have no duals. Starting new ones and fitting them first.")
+    logging.getLogger(__name__).info("The starting weights have no duals for this run. Fitting new ones.")
     optimizer = optax.adam(optax.cosine_decay_schedule(1e-2, _DUAL_FITTING_STEPS))
 
     def loss(duals: Params, batch: Batch) -> jax.Array:
