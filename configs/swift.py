@@ -27,6 +27,6 @@ def get_config(variant: str = "x4") -> ConfigDict:
     config.eval_every, config.checkpoint_every = 2000, 500
     if scale != 4:
         config.model.init, config.steps, config.optimizer.learning_rate = "grow", 6000, 7e-4
-    if scale > 4:  # Cells this large would leave a grid beside lines.
-        config.steps, config.loss.ripple_weight = 8000, 5.0
+    if scale > 4:  # The stage that joins large cells starts untrained, and `ripple` teaches it.
+        config.steps, config.loss.ripple_weight = 8000, 2.0
     return config

@@ -24,6 +24,8 @@ from drn_jax.models.layers import (
     uniform,
 )
 
+_POLISH_WIDTH = 32
+
 
 class Block(nn.Module):
     """A residual block that takes zero to zero."""
@@ -35,6 +37,18 @@ class Block(nn.Module):
         threshold = self.param("threshold", nn.initializers.constant(0.02), (channels,))
         r = convolve(x, kernel, -8 * jnp.abs(threshold), relu=True)
         return x + Conv(channels, use_bias=False, name="back")(r)
+
+
+class Polish(nn.Module):
+    """What to add to an enlarged picture to join its cells. It sees 2×2 pixels alike anywhere in a cell."""
+
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, sr: jax.Array) -> jax.Array:
+        x = Conv(_POLISH_WIDTH, use_bias=False, relu=True, name="head")(to_cells(sr, 2))
+        x = Block(name="block")(x.astype(self.dtype)).astype(jnp.float32)
+        return from_cells(Conv(4 * sr.shape[-1], use_bias=False, name="tail")(x), 2)
 
 
 class Primal(nn.Module):
@@ -54,8 +68,13 @@ class Primal(nn.Module):
         super().__post_init__()
 
     @property
+    def polishes(self) -> bool:
+        """Cells this large would leave a grid beside lines."""
+        return self.scale > 4
+
+    @property
     def multiple(self) -> int:
-        return 2 ** (len(self.widths) - 1)
+        return max(2 ** (len(self.widths) - 1), 1 + self.polishes)
 
     @property
     def reach(self) -> int:
@@ -63,7 +82,8 @@ class Primal(nn.Module):
         blocks = sum(
             2 * depth * way << level for level, (depth, way) in enumerate(zip(self.depths, ways, strict=True))
         )
-        return blocks + self.multiple - 1 + 2 * LOCAL_RADIUS + 4  # The head, the tail and the bicubic.
+        ends = 4 + 2 * self.polishes  # The head, the tail, the bicubic and the polish.
+        return blocks + self.multiple - 1 + 2 * LOCAL_RADIUS + ends
 
     def _through(self, x: jax.Array, level: int) -> jax.Array:
         for i in range(self.depths[level]):
@@ -86,6 +106,9 @@ class Primal(nn.Module):
         bends = Conv(3 * self.widths[0], size=1, use_bias=False, relu=True, name="bends")(x)
         detail = Conv(cell * channels, use_bias=False, name="tail")(x) / 4
         detail += Conv(cell * channels, size=1, use_bias=False, name="bent")(bends) / 8
+        if self.polishes:
+            rough = bicubic(lr - tone, self.scale) + from_cells(detail, self.scale)
+            detail += to_cells(Polish(self.dtype, name="polish")(rough), self.scale)
         shrunk = detail @ np.tile(np.eye(channels, dtype=np.float32) / cell, (cell, 1))
         return bicubic(lr - local_mean(shrunk), self.scale) + from_cells(detail, self.scale)
 
@@ -94,6 +117,8 @@ class Primal(nn.Module):
         backs = (layer["back"] for layer in params.values() if "back" in layer)
         for quiet in (params["tail"], params["bent"], *backs):
             quiet["kernel"] *= 0.1
+        if self.polishes:
+            params["polish"]["tail"]["kernel"] *= 0.05
 
     @nn.nowrap
     def start_from(self, params: dict, scale: int) -> dict:

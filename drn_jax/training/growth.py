@@ -60,7 +60,9 @@ def grow(weights: Weights, scale: int, seed: int) -> Weights:
     old = jax.tree.map(np.array, weights.params["primal"])
     if hasattr(weights.model.primal, "start_from"):
         model = dataclasses.replace(weights.model, scale=scale)
-        primal = model.primal.start_from(old, weights.model.scale)
+        known = model.primal.start_from(old, weights.model.scale)
+        fresh = start.fresh(model, seed, "bicubic")["primal"]
+        primal = {name: known.get(name, layer) for name, layer in fresh.items()}
         return Weights(model, weights.params | {"primal": primal, "duals": {}})
     model, stages = _larger(weights.model, scale), weights.model.stages
     new = start.fresh(model, seed, "bicubic")["primal"]

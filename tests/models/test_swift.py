@@ -47,8 +47,9 @@ def test_flat_colours_stay_flat_to_the_corners_and_tones_stay(scale, channels):
     assert np.abs(scipy.ndimage.uniform_filter(shrunk - lr[0], (20, 20, 1))).max() < 0.5
 
 
-def test_padding_and_tiles_change_nothing(monkeypatch, logged):
-    weights, lr = _weights(3), photo(37, 301, left=100)
+@pytest.mark.parametrize("scale", [3, 5])
+def test_padding_and_tiles_change_nothing(scale, monkeypatch, logged):
+    weights, lr = _weights(scale), photo(37, 301, left=100)
     assert forward.reach_error(weights.model, weights.params) < forward.REACH_TOLERANCE
     whole = Predictor(weights).upscale(lr)
     assert difference(Predictor(weights, tile=50).upscale(lr), whole) <= 1
@@ -63,6 +64,16 @@ def test_another_scale_starts_as_the_old_one_resized():
         for scale, weights in ((2, _weights(2)), (6, growth.grow(_weights(2), 6, 0)))
     )
     assert np.corrcoef(old.ravel(), new[1::3, 1::3].ravel())[0, 1] > 0.99
+
+
+@pytest.mark.parametrize(("old", "new"), [(2, 5), (5, 2), (5, 6)])
+def test_growing_adds_drops_or_keeps_the_polish(old, new):
+    before, grown = _weights(old).params["primal"], growth.grow(_weights(old), new, 1)
+    after = grown.params["primal"]
+    assert jax.tree.map(np.shape, after) == jax.tree.map(np.shape, grown.model.shapes["primal"])
+    assert ("polish" in after) == (new > 4)
+    for name in before.keys() & after.keys() - {"tail", "bent"}:
+        jax.tree.map(np.testing.assert_array_equal, before[name], after[name])
 
 
 @pytest.mark.parametrize(

@@ -148,16 +148,18 @@ def test_shipped_weights_as_hosts_run_them(cli, tmp_path, name):
     assert difference(_as_a_host(model, lr), wanted := np.asarray(drn_jax.load(name)(lr))) < 0.01
     halved = float16.convert_float_to_float16(onnx.load(tmp_path / "a.onnx"))
     assert difference(_as_a_host(halved, lr, np.float16), wanted) < 1
-    if lookup.load(name).model.scale == 4:  # More pixels than float16 can count, near white.
+    if lookup.load(name).model.scale >= 4:  # More pixels than float16 can count, near white.
         bright = 255 - photo(260, 260)[None] // 3
         error = _as_a_host(_rounding(model), bright) - _as_a_host(model, bright)
         assert np.sqrt(np.mean(error**2)) < 12**-0.5 and np.abs(error).max() < 3  # The first is 8 bits' own.
 
 
-@pytest.mark.parametrize("scale, widths", [(2, (8, 12)), (3, (8, 12, 12)), (4, (8,))])
+@pytest.mark.parametrize("scale, widths", [(2, (8, 12)), (3, (8, 12, 12)), (4, (8,)), (5, (8,))])
 def test_swift_at_any_scale_and_size(cli, tmp_path, scale, widths):
     model = Model.of(scale, "swift", widths=widths, depths=(1,) * len(widths))
     params = jax.tree.map(lambda like: RNG.normal(0, 0.1, like.shape).astype("f4"), model.shapes)
+    for kernel in jax.tree.leaves(params["primal"].get("polish")):
+        kernel /= 2  # Its layers have four times the inputs, and should amplify no more than the others.
     file.save(path := tmp_path / "a.safetensors", file.Weights(model, params, {}))
     cli("convert", path, f"--output={tmp_path / 'a.onnx'}")
     onnx.checker.check_model(exported := onnx.load(tmp_path / "a.onnx"), full_check=True)
