@@ -23,7 +23,6 @@ CPU_MEMORY = 3 * 2**30  # For activations, where tiles lose nothing.
 # Grey levels by which better means may still move a tiled picture: for scores, and for looking at.
 SETTLED_EXACT, SETTLED = 0.5, 3.0
 _ALWAYS_FITS = 128**2  # Pixels.
-_BYTES_A_VALUE = 8  # Of the plain network's largest activation, for all that is alive at once.
 
 
 def for_prediction(model: Model, dtype: str = "auto") -> Model:
@@ -158,7 +157,7 @@ class Predictor:
         """How many pixels fit, at the cost that each has in a picture of so many."""
         trials = 1 if hasattr(self.model.primal, "reach") else math.isqrt(pixels) // TRIAL_SIDE + 1
         each = cost.per_pixel(self.weights.model, trials * TRIAL_SIDE)  # That one knows its `shapes` already.
-        return memory / (_BYTES_A_VALUE * each.largest_activation)
+        return memory / (4 * each.at_once)  # In float32.
 
     def _render(self, rendering: Rendering, one_size: bool) -> None:
         pixels, memory = math.prod(rendering.size), runtime.device_memory() // 2

@@ -19,7 +19,7 @@ class Cost(NamedTuple):
 
     multiply_adds: float
     activations: float  # Values that all its convolutions and matrix products write.
-    largest_activation: float
+    at_once: float  # About the most values that are alive together.
 
 
 def _equations(jaxpr: core.Jaxpr, times: int = 1) -> Iterator[tuple[Any, int]]:
@@ -46,10 +46,15 @@ def per_pixel(model: Model, side: int = TRIAL_SIDE) -> Cost:
     with convolution.plain_only():
         image = jax.ShapeDtypeStruct((1, side, side, model.channels), jnp.float32)
         program = jax.make_jaxpr(model.enlarge)(shapes["primal"], image, shapes.get("statistics"))
-    multiply_adds = activations = largest = 0
+    multiply_adds = activations = 0
+    sizes = [0, 0, 0]
     for equation, times in _equations(program.jaxpr):
         if equation.primitive.name in ("conv_general_dilated", "dot_general"):
             size = math.prod(equation.outvars[0].aval.shape)
             multiply_adds += times * size * _terms(equation)
-            activations, largest = activations + times * size, max(largest, size)
-    return Cost(*(total / side**2 for total in (multiply_adds, activations, largest)))
+            activations += times * size
+            sizes.append(size)
+    sizes.sort()
+    # The largest and a copy of it, or the three of a residual block and what waits for them.
+    at_once = max(2 * sizes[-1], 3.5 * sizes[-3])
+    return Cost(*(total / side**2 for total in (multiply_adds, activations, at_once)))

@@ -9,7 +9,7 @@ from helpers import FIXTURES, difference, photo
 import drn_jax
 from drn_jax.errors import UserError
 from drn_jax.imaging import resize
-from drn_jax.inference import predictor, tiles, windows
+from drn_jax.inference import forward, predictor, tiles, windows
 from drn_jax.kernels import convolution, winograd
 from drn_jax.weights import lookup
 
@@ -145,3 +145,11 @@ def test_denoise_gives_back_its_share_of_the_grain(dtype):
     )
     with pytest.raises(UserError, match="from 0 to 1"):
         model.upscale(lr, denoise=1.5)
+
+
+@pytest.mark.parametrize("name", lookup.SHIPPED)
+def test_a_tile_is_planned_with_the_memory_that_the_compiler_gives_it(name):
+    model, lr = drn_jax.load(name), np.zeros((1, 200, 300, 3), np.float32)
+    program = forward.run.lower(model.model, {"primal": model.params}, lr, None, True).compile()
+    needed = program.memory_analysis().temp_size_in_bytes
+    assert 0.4 < model._pixels_in(needed, 200 * 300) / (200 * 300) < 1.01
