@@ -1,11 +1,11 @@
-"""Small DRNs for real pictures, such as `x8-real`. They need the `video` extra to train.
+"""Small DRNs for real pictures. They need the `video` extra to train.
 
     DATA=--config.data.train=PHOTOS,drawn:220:FONTS
     drn-jax --config=configs/real.py:x2 $DATA
     drn-jax --config=configs/real.py:x4 $DATA --weights=x4
     drn-jax --config=configs/real.py:x8 $DATA --weights=runs/real-x4
 
-docs/model-cards.md has their data, times and scores.
+The shipped `-real` weights are those of configs/swift.py.
 """
 
 from ml_collections import ConfigDict

@@ -1,10 +1,11 @@
-"""Swift, for pictures as people bring them: `x2-real` and `x4-real`. It needs the `video` extra to train.
+"""Swift, for pictures as people bring them: the `-real` weights. It needs the `video` extra to train.
 
     python benchmarks/photos.py --output=runs/pictures
     drn-jax --config=configs/swift.py:x4
     drn-jax --config=configs/swift.py:x2 --weights=runs/swift-x4
+    drn-jax --config=configs/swift.py:x8 --weights=x4-real
 
-×4 takes five to seven hours of one CPU core. Any other scale from 2 to 8 starts from it, and takes about one.
+×4 takes five to seven hours of one CPU core. Other scales start from it: ×2 takes under one hour, ×8 two.
 """
 
 from ml_collections import ConfigDict

@@ -94,7 +94,7 @@ def test_trained_weights_lower_a_recipes_rate_but_not_a_stated_one(config, flags
     assert resolved.config.optimizer.learning_rate == rate
 
 
-@pytest.mark.parametrize("scale", [2, 4])
+@pytest.mark.parametrize("scale", [2, 4, 8])
 def test_the_shipped_swifts_keep_flat_colours_and_turn_dither_into_its_tone(scale):
     model, border = drn_jax.load(f"x{scale}-real"), 8 * scale
     for colour in ((255, 0, 255), (0, 255, 0), (255, 255, 255), (3, 2, 1)):
