@@ -143,7 +143,8 @@ def test_shipped_weights_as_hosts_run_them(cli, tmp_path, name):
     cli("convert", name, f"--output={tmp_path / 'a.onnx'}")
     onnx.checker.check_model(model := onnx.load(tmp_path / "a.onnx"), full_check=True)
     counts = collections.Counter(node.op_type for node in model.graph.node)
-    assert counts["Transpose"] <= 12 < counts["Conv"]
+    polish = 10 if name == "x8-real" else 0  # Another bicubic takes five, and so do its changes of cell.
+    assert counts["Transpose"] <= 12 + polish < counts["Conv"]
     lr = photo(17, 23)[None]
     assert difference(_as_a_host(model, lr), wanted := np.asarray(drn_jax.load(name)(lr))) < 0.01
     halved = float16.convert_float_to_float16(onnx.load(tmp_path / "a.onnx"))
