@@ -2,9 +2,7 @@
 
 import argparse
 import contextlib
-import gc
 import logging
-import sys
 from collections.abc import Callable, Iterator
 
 import drn_jax
@@ -35,18 +33,13 @@ def _is_minor(record: logging.LogRecord) -> bool:
 
 @contextlib.contextmanager
 def _without_orbax_tracebacks() -> Iterator[None]:
-    """Orbax and its abandoned tasks print tracebacks of what it then raises, which gets a message of ours."""
-    logs = [logging.getLogger(name) for name in ("absl", "asyncio")]
-    for log in logs:
-        log.addFilter(_is_minor)
-    hook, sys.unraisablehook = sys.unraisablehook, lambda _: None
+    """Orbax logs tracebacks of what it then raises, which gets a message of ours."""
+    log = logging.getLogger("absl")
+    log.addFilter(_is_minor)
     try:
         yield
     finally:
-        gc.collect()  # Those tasks speak when they are collected.
-        sys.unraisablehook = hook
-        for log in logs:
-            log.removeFilter(_is_minor)
+        log.removeFilter(_is_minor)
 
 
 def launch(flags: argparse.Namespace, function: Callable, adapting: bool) -> None:

@@ -1,5 +1,6 @@
 """A run spoils no file of the user's, and gets over damage to its own."""
 
+import asyncio
 import errno
 import gc
 import json
@@ -10,13 +11,16 @@ import sys
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
+import tensorstore as ts
+from etils import epath
 from harm import DAMAGE
 from helpers import photo, train_command
 
 from drn_jax import main
+from drn_jax.errors import UserError
 from drn_jax.imaging.io import files
 from drn_jax.kernels import winograd
-from drn_jax.training.workdir import logs, revision
+from drn_jax.training.workdir import checkpoints, logs, revision
 from drn_jax.weights import file, lookup
 
 
@@ -128,7 +132,7 @@ def test_a_full_disk_inside_orbax(cli, run, photos, monkeypatch, number):
     def full(*_, **__):
         raise RuntimeError("A task failed.") from ValueError(f"RESOURCE_EXHAUSTED: {os.strerror(number)}")
 
-    monkeypatch.setattr(ocp.StandardCheckpointHandler, "finalize", full)
+    monkeypatch.setattr(ocp.PyTreeCheckpointHandler, "finalize", full)
     assert "Make room" in cli(*train_command(run, photos, steps=5), status=1).err
     monkeypatch.undo()
     assert "from step 4." in cli(*train_command(run, photos, steps=5)).err
@@ -189,3 +193,25 @@ def test_a_resume_under_other_code_says_so(cli, run, photos, tmp_path, monkeypat
     said = cli(*train_command(run, photos, steps=4)).err
     was, now = json.loads((run / "config.json").read_text())["revisions"]
     assert "code has changed" in said and was["sources"] in said and now["sources"] in said
+
+
+@pytest.mark.parametrize("saving", [False, True])
+def test_a_failed_array_leaves_no_other_in_flight(tmp_path, monkeypatch, saving):
+    """TensorStore's threads would call back into a closed event loop."""
+    state = {f"array{i}": np.full(3, i, np.float32) for i in range(8)}
+    store = checkpoints.Checkpoints(epath.Path(tmp_path))
+    store.saver(1, state)()
+    open_array, begun, ended = ts.open, [], []
+
+    async def first_fails_at_once(spec, **options):
+        begun.append(spec)
+        if len(begun) == 1:
+            raise ValueError("the first array")
+        await asyncio.sleep(0.2)
+        ended.append(array := await open_array(spec, **options))
+        return array
+
+    monkeypatch.setattr(ts, "open", first_fails_at_once)
+    with pytest.raises((ValueError, UserError), match="the first array"):
+        store.saver(2, state)() if saving else store.restore(state)
+    assert (len(begun), len(ended)) == (8, 7)

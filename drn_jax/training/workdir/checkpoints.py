@@ -1,5 +1,6 @@
 """Orbax checkpoints of the whole state. They restore on any number of hosts and devices."""
 
+import asyncio
 import errno
 import functools
 import hashlib
@@ -9,7 +10,7 @@ import os
 import re
 import traceback
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import jax
@@ -52,6 +53,37 @@ def _alone() -> ocp.options.MultiprocessingOptions:
     return ocp.options.MultiprocessingOptions(host, {host}, f"host{host}")
 
 
+async def _each_to_its_end(work: Callable[..., Awaitable], *columns: Sequence) -> list:
+    """`work` on each row at once, as lists of one. The first error is raised only when all have ended."""
+    rows = (work(*([value] for value in row)) for row in zip(*columns, strict=True))
+    results = await asyncio.gather(*rows, return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return results
+
+
+class _Arrays(ocp.type_handlers.NumpyHandler):
+    """Orbax's own handler closes its event loop when one array fails, with the others still in flight.
+
+    TensorStore's threads then call into that loop, which prints tracebacks and can crash the interpreter.
+    """
+
+    async def deserialize(self, infos: Sequence, args: Any = None) -> list[np.ndarray]:
+        return [array for (array,) in await _each_to_its_end(super().deserialize, infos, args)]
+
+    async def _background_serialize(self, values: Sequence, infos: Sequence, args: Any = None) -> None:
+        await _each_to_its_end(super()._background_serialize, values, infos, args)
+
+
+def _handler() -> ocp.PyTreeCheckpointHandler:
+    arrays = ocp.type_handlers.create_type_handler_registry(
+        (np.ndarray, _Arrays()),
+        (jax.Array, ocp.type_handlers.ArrayHandler()),  # Orbax asks for it, though none is saved.
+    )
+    return ocp.PyTreeCheckpointHandler(multiprocessing_options=_alone(), type_handler_registry=arrays)
+
+
 class _Manager(ocp.CheckpointManager):
     def reached_preemption(self, step: int) -> bool:
         """`hosts` alone asks JAX that: a look by another count loses a signal that comes during a save."""
@@ -75,12 +107,11 @@ class Checkpoints:
         options = ocp.CheckpointManagerOptions(
             max_to_keep=2, enable_async_checkpointing=False, create=False, multiprocessing_options=_alone()
         )
-        handler = ocp.StandardCheckpointHandler(multiprocessing_options=_alone())
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            self._manager = self._manager or _Manager(self.folder, options=options, item_handlers=handler)
+            self._manager = self._manager or _Manager(self.folder, options=options, item_handlers=_handler())
             notes = {"sha256": _digest(arrays)}
-            self._manager.save(step, args=ocp.args.StandardSave(arrays), force=True, custom_metadata=notes)
+            self._manager.save(step, args=ocp.args.PyTreeSave(arrays), force=True, custom_metadata=notes)
         except Exception as error:  # TensorStore gives the system's errors as text, and Orbax wraps them.
             story = "".join(traceback.format_exception(error))
             if number := next((number for number in _NO_ROOM if os.strerror(number) in story), None):
@@ -110,9 +141,9 @@ class Checkpoints:
         notes = json.loads((folder / "_CHECKPOINT_METADATA").read_text()).get("custom_metadata") or {}
         if wanted is None:
             return {}
-        handler = ocp.StandardCheckpointHandler(multiprocessing_options=_alone())
-        with ocp.Checkpointer(handler, multiprocessing_options=_alone()) as reader:
-            found = reader.restore(folder / "default", args=ocp.args.StandardRestore(wanted))
+        args = ocp.args.PyTreeRestore(wanted, ocp.checkpoint_utils.construct_restore_args(wanted))
+        with ocp.Checkpointer(_handler(), multiprocessing_options=_alone()) as reader:
+            found = reader.restore(folder / "default", args=args)
         if any(np.shape(found[name]) != like.shape for name, like in wanted.items()):
             raise ValueError("its arrays have other shapes")
         if "sha256" in notes and notes["sha256"] != _digest(found):
