@@ -1,10 +1,13 @@
 """What depends on the machine: the compute type, its memory and the compilation cache."""
 
 import ctypes
+import functools
 import importlib.util
 import os
 import pathlib
 import platform
+import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +17,8 @@ import psutil
 from jax.typing import DTypeLike
 
 from drn_jax import storage
+
+_GROWTH = 2**29  # Bytes. With less, a result that fills tile by tile would cost the tiles their scratch.
 
 
 def on_cpu() -> bool:
@@ -99,6 +104,26 @@ def _expects_cpu() -> bool:
     return not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
 
 
+@functools.cache
+def _release_outgrown_blocks() -> None:
+    """Starts a thread that gives back the heap's free pages each time the process has grown by much.
+
+    A freed block is often a few bytes too small for the next of its size, and would lie unused beside it.
+    So its pages go while those of the next are being filled.
+    """
+    libc, process = ctypes.CDLL(None), psutil.Process()
+
+    def watch(least: int) -> None:
+        while True:
+            time.sleep(0.1)
+            if (resident := process.memory_info().rss) > least + _GROWTH:
+                libc.malloc_trim(ctypes.c_size_t(0))
+                least = resident
+            least = min(least, resident)
+
+    threading.Thread(target=watch, args=(process.memory_info().rss,), daemon=True).start()
+
+
 def keep_freed_memory() -> None:
     """Has glibc reuse large blocks rather than return them. Call it before threads start.
 
@@ -110,3 +135,4 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_max, arena_max = -1, -4, -8  # From <malloc.h>.
         for option, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(option, value)
+        _release_outgrown_blocks()

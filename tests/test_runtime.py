@@ -1,3 +1,6 @@
+import platform
+import subprocess
+import sys
 import types
 
 import psutil
@@ -53,3 +56,40 @@ def test_memory_under_slurm(tmp_path, monkeypatch, environment, gib):
 def test_memory_under_ulimit(tmp_path, monkeypatch):
     monkeypatch.setattr(psutil.Process, "rlimit", lambda *_: (GIB, -1))
     assert runtime.host_memory(tmp_path) == GIB
+
+
+_HEAP = """
+import ctypes, resource, time, psutil
+from drn_jax import runtime
+
+runtime.keep_freed_memory()
+libc, size = ctypes.CDLL(None), 640 * 2**20
+libc.malloc.restype = ctypes.c_void_p
+resident = lambda: psutil.Process().memory_info().rss / size
+faults = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+def filled(size):
+    before, block = faults(), ctypes.c_void_p(libc.malloc(size))
+    ctypes.memset(block, 1, size)
+    time.sleep(0.5)
+    return block, faults() - before
+
+start, (block, fresh) = resident(), filled(size)
+libc.malloc(size // 10)  # Lies above the block, which so leaves a hole.
+libc.free(block)
+time.sleep(0.5)
+block, again = filled(size)
+libc.free(block)
+kept = resident() - start
+filled(size + 2**20)
+for _ in range(100):
+    time.sleep(0.1 * (resident() - start > 1.2))
+print(again / fresh, kept, resident() - start)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's allocator is set")
+def test_a_freed_block_is_kept_until_a_larger_one_takes_its_place():
+    said = subprocess.run([sys.executable, "-c", _HEAP], capture_output=True, check=True).stdout
+    faults_again, kept, left = map(float, said.split())
+    assert faults_again < 0.2 and kept > 0.9 and left < 1.2
