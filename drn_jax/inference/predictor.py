@@ -156,8 +156,8 @@ class Predictor:
     def _pixels_in(self, memory: float, pixels: int) -> float:
         """How many pixels fit, at the cost that each has in a picture of so many."""
         trials = 1 if hasattr(self.model.primal, "reach") else math.isqrt(pixels) // TRIAL_SIDE + 1
-        each = cost.per_pixel(self.weights.model, trials * TRIAL_SIDE)  # That one knows its `shapes` already.
-        return memory / (4 * each.at_once)  # In float32.
+        each = cost.at_once(self.weights.model, trials * TRIAL_SIDE)  # That one is traced already.
+        return memory / (4 * each)  # In float32.
 
     def _render(self, rendering: Rendering, one_size: bool) -> None:
         pixels, memory = math.prod(rendering.size), runtime.device_memory() // 2

@@ -2,15 +2,13 @@
 
 import dataclasses
 import functools
-import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.extend import core
 
 from drn_jax.kernels import convolution
+from drn_jax.models import products
 from drn_jax.models.model import TRIAL_SIDE, Model
 
 
@@ -19,42 +17,29 @@ class Cost(NamedTuple):
 
     multiply_adds: float
     activations: float  # Values that all its convolutions and matrix products write.
-    at_once: float  # About the most values that are alive together.
-
-
-def _equations(jaxpr: core.Jaxpr, times: int = 1) -> Iterator[tuple[Any, int]]:
-    """Those of inner functions too, each with how often it runs."""
-    for equation in jaxpr.eqns:
-        yield equation, times
-        turns = equation.params["length"] if equation.primitive.name == "scan" else 1
-        for inner in core.jaxprs_in_params(equation.params):
-            yield from _equations(inner, times * turns)
-
-
-def _terms(equation: Any) -> int:
-    """How many products are summed into each value of its result."""
-    shape, numbers = equation.invars[1].aval.shape, equation.params["dimension_numbers"]
-    if equation.primitive.name == "dot_general":
-        return math.prod(shape[axis] for axis in numbers[0][1])
-    return math.prod(shape) // shape[numbers.rhs_spec[0]] // math.prod(equation.params["lhs_dilation"])
 
 
 @functools.cache
-def per_pixel(model: Model, side: int = TRIAL_SIDE) -> Cost:
-    """On an input of this side. Only attention over the whole picture costs more a pixel on larger ones."""
+def _products(model: Model, side: int) -> list[products.Product]:
     model, shapes = dataclasses.replace(model, remat=False, scan=True), model.shapes
     with convolution.plain_only():
         image = jax.ShapeDtypeStruct((1, side, side, model.channels), jnp.float32)
         program = jax.make_jaxpr(model.enlarge)(shapes["primal"], image, shapes.get("statistics"))
-    multiply_adds = activations = 0
-    sizes = [0, 0, 0]
-    for equation, times in _equations(program.jaxpr):
-        if equation.primitive.name in ("conv_general_dilated", "dot_general"):
-            size = math.prod(equation.outvars[0].aval.shape)
-            multiply_adds += times * size * _terms(equation)
-            activations += times * size
-            sizes.append(size)
-    sizes.sort()
+    return list(products.find(program.jaxpr))
+
+
+def per_pixel(model: Model, side: int = TRIAL_SIDE) -> Cost:
+    """On an input of this side. Only attention over the whole picture costs more a pixel on larger ones."""
+    found = _products(model, side)
+    return Cost(
+        sum(one.times * one.size * one.terms for one in found) / side**2,
+        sum(one.times * one.size for one in found) / side**2,
+    )
+
+
+def at_once(model: Model, side: int = TRIAL_SIDE) -> float:
+    """About the most values that are alive together, for each input pixel."""
+    found = model.trial_products if side == TRIAL_SIDE else _products(model, side)
+    sizes = sorted([0, 0, 0, *(one.size for one in found)])
     # The largest and a copy of it, or the three of a residual block and what waits for them.
-    at_once = max(2 * sizes[-1], 3.5 * sizes[-3])
-    return Cost(*(total / side**2 for total in (multiply_adds, activations, at_once)))
+    return max(2 * sizes[-1], 3.5 * sizes[-3]) / side**2

@@ -15,7 +15,8 @@ from jax.typing import DTypeLike
 
 from drn_jax.errors import UserError
 from drn_jax.imaging import pyramid
-from drn_jax.models import networks
+from drn_jax.kernels import convolution
+from drn_jax.models import networks, products
 from drn_jax.models.blocks import Halve, Shrink
 
 # {"primal": P's parameters, "duals": {"0": D₀'s, ...}}. If P has variables that are not trained, as
@@ -226,8 +227,20 @@ class Model:
         return params | ({"statistics": statistics} if statistics else {})
 
     @functools.cached_property
+    def _trial(self) -> tuple[Params, list[products.Product]]:
+        """One trace gives both, since each takes a twentieth of a small picture's whole command."""
+        with convolution.plain_only():
+            program, shapes = jax.make_jaxpr(lambda: self.init(jax.random.key(0)), return_shape=True)()
+        return shapes, list(products.find(program.jaxpr))
+
+    @property
     def shapes(self) -> Params:
-        return jax.eval_shape(lambda: self.init(jax.random.key(0)))
+        return self._trial[0]
+
+    @property
+    def trial_products(self) -> list[products.Product]:
+        """Those of `init`: P's at `TRIAL_SIDE`, and the duals' small ones."""
+        return self._trial[1]
 
     def __str__(self) -> str:
         settings = {

@@ -61,8 +61,9 @@ def grow(weights: Weights, scale: int, seed: int) -> Weights:
     if hasattr(weights.model.primal, "start_from"):
         model = dataclasses.replace(weights.model, scale=scale)
         known = model.primal.start_from(old, weights.model.scale)
-        fresh = start.fresh(model, seed, "bicubic")["primal"]
-        primal = {name: known.get(name, layer) for name, layer in fresh.items()}
+        if model.shapes["primal"].keys() - known.keys():
+            known = start.fresh(model, seed, "bicubic")["primal"] | known
+        primal = {name: known[name] for name in model.shapes["primal"]}
         return Weights(model, weights.params | {"primal": primal, "duals": {}})
     model, stages = _larger(weights.model, scale), weights.model.stages
     new = start.fresh(model, seed, "bicubic")["primal"]
