@@ -33,9 +33,15 @@ def attention():
 @pytest.fixture
 def edit(monkeypatch):
     """Programs of an edited network must not outlive the edit."""
-    jax.clear_caches()
+
+    def forget():
+        jax.clear_caches()
+        forward.blank_means.cache_clear()
+        cost._products.cache_clear()
+
+    forget()
     yield monkeypatch.setattr
-    jax.clear_caches()
+    forget()
 
 
 @pytest.mark.parametrize("name", ["os", "../main", "drn_jax.main", ".drn", "layers", "__init__", "", ["drn"]])
