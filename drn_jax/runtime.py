@@ -18,7 +18,7 @@ from jax.typing import DTypeLike
 
 from drn_jax import storage
 
-_GROWTH = 2**29  # Bytes. With less, a result that fills tile by tile would cost the tiles their scratch.
+_GROWTH = 2**27  # Bytes by which the process grows between looks at the memory that is left.
 
 
 def on_cpu() -> bool:
@@ -105,21 +105,22 @@ def _expects_cpu() -> bool:
 
 
 @functools.cache
-def _release_outgrown_blocks() -> None:
-    """Starts a thread that gives back the heap's free pages each time the process has grown by much.
+def _release_when_short() -> None:
+    """Starts a thread that gives back the heap's free pages if we grow into the last quarter of the memory.
 
-    A freed block is often a few bytes too small for the next of its size, and would lie unused beside it.
-    So its pages go while those of the next are being filled.
+    A freed block is often a few bytes too small for the next of its size, so several come to lie unused.
+    Calls take turns among them, which is why giving them back any sooner would slow every step.
     """
-    libc, process = ctypes.CDLL(None), psutil.Process()
+    libc, process, memory = ctypes.CDLL(None), psutil.Process(), host_memory()
 
     def watch(least: int) -> None:
         while True:
             time.sleep(0.1)
-            if (resident := process.memory_info().rss) > least + _GROWTH:
-                libc.malloc_trim(ctypes.c_size_t(0))
+            least = min(least, resident := process.memory_info().rss)
+            if resident > least + _GROWTH:
                 least = resident
-            least = min(least, resident)
+                if min(memory - resident, psutil.virtual_memory().available) < memory / 4:
+                    libc.malloc_trim(ctypes.c_size_t(0))
 
     threading.Thread(target=watch, args=(process.memory_info().rss,), daemon=True).start()
 
@@ -135,4 +136,4 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_max, arena_max = -1, -4, -8  # From <malloc.h>.
         for option, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(option, value)
-        _release_outgrown_blocks()
+        _release_when_short()

@@ -14,7 +14,9 @@ GIB = 2**30
 @pytest.fixture(autouse=True)
 def _machine(monkeypatch):
     """64 GiB, and no limit."""
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(total=64 * GIB))
+    monkeypatch.setattr(
+        psutil, "virtual_memory", lambda: types.SimpleNamespace(total=64 * GIB, available=GIB)
+    )
     monkeypatch.setattr(psutil.Process, "rlimit", lambda *_: (-1, -1), raising=False)
     for name in ("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE"):
         monkeypatch.delenv(name, raising=False)
@@ -59,37 +61,38 @@ def test_memory_under_ulimit(tmp_path, monkeypatch):
 
 
 _HEAP = """
-import ctypes, resource, time, psutil
+import ctypes, resource, sys, time, types, psutil
 from drn_jax import runtime
 
-runtime.keep_freed_memory()
-libc, size = ctypes.CDLL(None), 640 * 2**20
+libc, size = ctypes.CDLL(None), 400 * 2**20
 libc.malloc.restype = ctypes.c_void_p
+total, available = (size * float(blocks) for blocks in sys.argv[1:])
+psutil.virtual_memory = lambda: types.SimpleNamespace(total=total, available=available)
+runtime.keep_freed_memory()
 resident = lambda: psutil.Process().memory_info().rss / size
 faults = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 def filled(size):
     before, block = faults(), ctypes.c_void_p(libc.malloc(size))
     ctypes.memset(block, 1, size)
-    time.sleep(0.5)
+    time.sleep(1)
     return block, faults() - before
 
 start, (block, fresh) = resident(), filled(size)
 libc.malloc(size // 10)  # Lies above the block, which so leaves a hole.
 libc.free(block)
-time.sleep(0.5)
+time.sleep(0.3)
 block, again = filled(size)
 libc.free(block)
-kept = resident() - start
 filled(size + 2**20)
-for _ in range(100):
-    time.sleep(0.1 * (resident() - start > 1.2))
-print(again / fresh, kept, resident() - start)
+print(again / fresh, resident() - start)
 """
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's allocator is set")
-def test_a_freed_block_is_kept_until_a_larger_one_takes_its_place():
-    said = subprocess.run([sys.executable, "-c", _HEAP], capture_output=True, check=True).stdout
-    faults_again, kept, left = map(float, said.split())
-    assert faults_again < 0.2 and kept > 0.9 and left < 1.2
+@pytest.mark.parametrize(("total", "available", "held"), [(10, 9, 2), (2, 9, 1), (10, 1, 1)])
+def test_a_freed_block_is_reused_and_goes_only_to_make_room(total, available, held):
+    """Memory is counted in blocks. It is plenty, or short by our own limit, or by other programs."""
+    said = subprocess.check_output([sys.executable, "-c", _HEAP, str(total), str(available)])
+    faults_again, blocks = map(float, said.split())
+    assert faults_again < 0.2 and blocks == pytest.approx(held, abs=0.2)
