@@ -15,7 +15,8 @@ def make(pixels, deep=False, turns=0, primaries=1, transfer=13):
     height, width = pixels.shape[:2]
     with av.open(mp4 := io.BytesIO(), "w", "mp4") as container:
         stream = container.add_stream("libx265", 1, {"x265-params": "qp=4:bframes=0:log-level=none"})
-        stream.height, stream.width, stream.pix_fmt = height, width, "yuv420p10le" if deep else "yuv420p"
+        codec = stream.codec_context
+        codec.height, codec.width, codec.pix_fmt = height, width, "yuv420p10le" if deep else "yuv420p"
         container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")) + stream.encode(None))
     with av.open(io.BytesIO(mp4.getvalue())) as container:
         settings, data = container.streams[0].codec_context.extradata, bytes(next(container.demux()))

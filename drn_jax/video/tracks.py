@@ -69,8 +69,9 @@ class _Copy:
         self.stream = container.add_stream_from_template(source, opaque=True)
         codec = self.stream.codec_context
         if _codec(source) == "dvd_subtitle" and b"size:" not in (header := codec.extradata or b""):
-            old = ffmpeg.main_stream(source.container)  # Or players would place them on the new picture.
-            codec.extradata = b"size: %dx%d\n" % (old.width, old.height) + header  # type: ignore[union-attr]
+            # Or players would place them on the new picture.
+            old = ffmpeg.main_stream(source.container).codec_context  # type: ignore[union-attr]
+            codec.extradata = b"size: %dx%d\n" % (old.width, old.height) + header
         self._cut, self._last = span.cut or source.type == "subtitle", -math.inf
         self._together = source.type == "subtitle" and container.format.name in ("matroska", "webm")
 
