@@ -24,7 +24,7 @@ def _ncnn(stem: str) -> Enlarge:
     import ncnn
 
     net = ncnn.Net()
-    net.opt.use_vulkan_compute, net.opt.num_threads = False, len(os.sched_getaffinity(0))
+    net.opt.use_vulkan_compute, net.opt.num_threads = False, os.process_cpu_count()
     if net.load_param(f"{stem}.param") or net.load_model(f"{stem}.bin"):
         raise SystemExit(f"{stem}.param and {stem}.bin could not be read.")
 
@@ -63,7 +63,7 @@ def _openvino(stem: str) -> Enlarge:
     @functools.lru_cache(16)
     def compiled(shape: tuple[int, ...]) -> Callable:
         model.reshape([1, *shape])
-        return core.compile_model(model, "CPU", {"INFERENCE_NUM_THREADS": len(os.sched_getaffinity(0))})
+        return core.compile_model(model, "CPU", {"INFERENCE_NUM_THREADS": os.process_cpu_count()})
 
     return lambda lr: compiled(lr.shape)(np.ascontiguousarray(lr)[None])[0][0]
 

@@ -56,7 +56,7 @@ class _Server(http.server.ThreadingHTTPServer):
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
-    server: "Div2k"
+    server: Div2k
 
     def do_GET(self) -> None:
         server, path = self.server, self.server.folder / pathlib.PurePosixPath(self.path).name

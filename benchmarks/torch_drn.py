@@ -80,4 +80,5 @@ class ClosedLoop(nn.Module):
     def forward(self, targets: list[Tensor]) -> Tensor:
         sr = self.primal(targets[0])
         shrunk = [dual(image) for dual, image in zip(self.duals, sr[1:], strict=True)]
-        return sum(map(F.l1_loss, sr, targets)) + 0.1 * sum(map(F.l1_loss, shrunk, targets))
+        primal = sum(map(F.l1_loss, sr, targets, strict=True))
+        return primal + 0.1 * sum(map(F.l1_loss, shrunk, targets[:-1], strict=True))

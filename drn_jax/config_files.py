@@ -2,7 +2,6 @@
 
 import ast
 import hashlib
-import inspect
 import os
 import pathlib
 import re
@@ -14,7 +13,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from drn_jax import config as config_lib
-from drn_jax import config_checks
+from drn_jax import config_checks, signatures
 from drn_jax.errors import UserError
 from drn_jax.models import networks
 
@@ -54,7 +53,7 @@ def _run(path: pathlib.Path, variant: str) -> ConfigDict:
     try:
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
         get_config = getattr(module, "get_config", None)
-        if get_config is None or (variant and not inspect.signature(get_config).parameters):
+        if get_config is None or (variant and not signatures.parameters(get_config)):
             raise UserError(f"{path} must define get_config({'variant' if variant else ''}).")
         config = get_config(variant) if variant else get_config()
     finally:
@@ -71,7 +70,7 @@ def _parsed(text: str, like: Any) -> Any:
         return kind(text)
     try:  # A network's field that is a tuple, or that has no default to take a type from.
         return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return text
 
 
@@ -85,7 +84,7 @@ def _override(config: ConfigDict, name: str, text: str) -> None:
     like = known[name] if fields.get(name) is None else fields[name]
     try:
         config_lib.assign(config, name, _parsed(text, like))
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         wanted = (
             "true or false"
             if isinstance(like, bool)

@@ -70,7 +70,7 @@ def _run(flags: argparse.Namespace) -> None:
     _import_jax()
     from tqdm.contrib.logging import logging_redirect_tqdm
 
-    from drn_jax import runtime
+    from drn_jax import progress, runtime
 
     runtime.keep_freed_memory()
     runtime.cache_compilations()
@@ -78,7 +78,7 @@ def _run(flags: argparse.Namespace) -> None:
     log.setLevel(logging.INFO)
     log.handlers, log.propagate = [logging.StreamHandler()], False
     try:
-        with logging_redirect_tqdm([log]):
+        with logging_redirect_tqdm([log], progress.Bar):
             _COMMANDS[flags.command][0].run(flags)
     except Exception as error:
         if not runtime.is_out_of_memory(error):

@@ -31,7 +31,7 @@ def pytest_configure(config):
         from drn_jax import runtime
 
         if runtime.on_cpu():
-            raise pytest.UsageError('JAX finds no accelerator. Install "jax[cuda12]" or "jax[tpu]".')
+            raise pytest.UsageError('JAX finds no accelerator. Install "jax[cuda13]" or "jax[tpu]".')
         # The bounds are float32's. Tests of bfloat16 ask for it by name.
         has, real = runtime._has_bfloat16, runtime.jax.Device
         runtime._has_bfloat16 = lambda device: not isinstance(device, real) and has(device)

@@ -64,7 +64,7 @@ def _prove(folder, train, *then, **settings):
     (whole,) = (folder / "runs").iterdir()
     assert (whole / "weights.safetensors").read_bytes() == (folder / "parts/weights.safetensors").read_bytes()
     ours, again, spread = (logs.read_metrics(run) for run in (whole, folder / "parts", folder / "hosts"))
-    for name in (name for name in ours[0] if name.endswith(("loss", "objective"))):
+    for name in (name for name in ours[0] if name.endswith(("loss", "objective", "gradient_norm"))):
         assert [line[name] for line in again] == [line[name] for line in ours]
         np.testing.assert_allclose([line[name] for line in spread], [line[name] for line in ours], rtol=2e-3)
     return ours[-1]
@@ -101,7 +101,9 @@ def test_five_bands(folder):
 
 def test_a_critic(folder):
     score = ["eval", "Set5", "--weights=runs/critic", "--weights=x4-real", "--output=scores"]
-    line = _prove(folder, COMMANDS[4], score, **{"data.train": "Set5", "data.eval": "", "crop": 32})
+    # With no warm-up, Adam throws trained weights so far that rounding grows a hundredfold in a step.
+    settings = {"data.train": "Set5", "data.eval": "", "crop": 32, "optimizer.warmup_steps": 20}
+    line = _prove(folder, COMMANDS[4], score, **settings)
     assert line["loss"] == pytest.approx(
         line["primal_loss"] + 0.1 * line["dual_loss"] + 20 * line["critic_loss"]
     )

@@ -12,8 +12,8 @@ def test_against_the_reference(name, sizes):
     from benchmarks import torch_drn
 
     folder, model = FIXTURES / "vectors" / name, torch_drn.ClosedLoop(*sizes)
-    model.primal.load_state_dict(torch.load(folder / "primal.pt"))
-    for dual, state in zip(model.duals, torch.load(folder / "dual.pt"), strict=True):
+    model.primal.load_state_dict(torch.load(folder / "primal.pt", weights_only=False))
+    for dual, state in zip(model.duals, torch.load(folder / "dual.pt", weights_only=False), strict=True):
         dual.load_state_dict(state)
     expected, last = np.load(folder / "expected.npz"), len(model.duals)
     targets = [torch.tensor(expected[f"pyramid/{i}"]).permute(0, 3, 1, 2).float() for i in range(last + 1)]

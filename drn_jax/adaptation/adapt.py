@@ -52,7 +52,7 @@ def _estimate(resolved: Experiment, pictures: Sequence[np.ndarray]) -> estimate.
     if resolved.earlier and (kept := resolved.path / ESTIMATE_FILE).exists():
         try:
             return estimate.Estimate.from_json(kept.read_text())
-        except (ValueError, TypeError, KeyError):
+        except ValueError, TypeError, KeyError:
             if hosts.is_first():
                 record.keep_damaged(kept, "The pictures are estimated again.")
     return estimate.estimate(pictures, resolved.model.scale)

@@ -33,7 +33,7 @@ class Estimate:
         return json.dumps([dataclasses.asdict(draw) for draw in self.draws])
 
     @classmethod
-    def from_json(cls, text: str) -> "Estimate":
+    def from_json(cls, text: str) -> Estimate:
         return cls(
             tuple(Degradation(**draw | {"kernel": Kernel(**draw["kernel"])}) for draw in json.loads(text))
         )

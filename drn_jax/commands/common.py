@@ -15,7 +15,7 @@ def add_config(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def config(flags: argparse.Namespace) -> "ConfigDict | None":
+def config(flags: argparse.Namespace) -> ConfigDict | None:
     """That of `--config`, with the `--config.NAME=VALUE` after it."""
     if not flags.config:
         return None

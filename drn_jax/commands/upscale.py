@@ -51,7 +51,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     common.add_config(parser)
 
 
-def _weights_for(scale: float | None, name: str | None, config: "ConfigDict | None") -> "Weights":
+def _weights_for(scale: float | None, name: str | None, config: ConfigDict | None) -> Weights:
     """Those named, or the smallest shipped network that enlarges enough."""
     from drn_jax.weights import lookup
 

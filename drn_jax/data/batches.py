@@ -52,7 +52,7 @@ class Batches:
     unpaired: Sequence[np.ndarray] = ()  # LR pictures, on the 0-255 scale.
     unpaired_count: int = 0
     candidates: int = 1  # Each paired crop is the most detailed of so many.
-    mixed_in: "Batches | None" = None
+    mixed_in: Batches | None = None
 
     @property
     def sides(self) -> list[int]:

@@ -52,9 +52,7 @@ class Level:
         return self.path.name
 
     @classmethod
-    def write(
-        cls, folder: pathlib.Path, pixels: np.ndarray, white: float = 255, own: bool = False
-    ) -> "Level":
+    def write(cls, folder: pathlib.Path, pixels: np.ndarray, white: float = 255, own: bool = False) -> Level:
         """A file that is right already stays as it is, since other pyramids may share it."""
         data = b"".join(strip.tobytes() for strip in np.hsplit(pixels, range(STRIP, pixels.shape[1], STRIP)))
         path = folder / hashlib.sha256(data).hexdigest()[:24]
@@ -73,7 +71,7 @@ class Level:
                     if file.readinto(strip.data) != strip.nbytes:
                         raise EOFError
                     strips.append(strip[:, max(left - start, 0) : right - start])
-        except (EOFError, FileNotFoundError):
+        except EOFError, FileNotFoundError:
             raise UserError(
                 f"{self.path} was cut short or removed during the run. Run the same command again."
             ) from None

@@ -28,7 +28,7 @@ def _thumbnail(entry: Entry, folder: pathlib.Path) -> np.ndarray:
         return np.frombuffer(path.read_bytes(), np.float32).reshape(_SIDE, _SIDE, 1)
     try:
         thumbnail = resize.bicubic(pairs.comparable(entry.pixels(), None), _SIDE, _SIDE).astype(np.float32)
-    except (UserError, OSError):
+    except UserError, OSError:
         return np.zeros((_SIDE, _SIDE, 1), np.float32)
     with contextlib.suppress(OSError):
         storage.write(path, thumbnail.tobytes())

@@ -7,7 +7,7 @@ import hashlib
 import os
 import pathlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import IO, TypeVar
+from typing import IO
 
 import numpy as np
 from etils import epath
@@ -17,9 +17,7 @@ from drn_jax.errors import UserError
 from drn_jax.imaging import depth
 from drn_jax.imaging.io import files
 
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
-_THREADS = min(16, os.cpu_count() or 1)
+_THREADS = min(16, os.process_cpu_count() or 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +28,7 @@ class Entry:
     place: str  # For messages, and its identity in the cache.
     version: str  # Changes when its bytes do.
     open: Callable[[], IO[bytes]]
-    shrunk: Mapping[int, "Entry"] = dataclasses.field(default_factory=dict)  # LR files, by factor.
+    shrunk: Mapping[int, Entry] = dataclasses.field(default_factory=dict)  # LR files, by factor.
     known_size: tuple[int, int] | None = None
     own_lr: bool = False  # Its LR file is the user's own, and no degradation stands in for it.
     upright: bool = False  # Its crops are neither turned nor mirrored.
@@ -61,7 +59,7 @@ class Entry:
         levels = depth.to_255(pixels, depth.peak(pixels.dtype, self.white))
         return depth.from_255(levels, 255, np.dtype(np.uint8))
 
-    def stating(self, white: float | None) -> "Entry":
+    def stating(self, white: float | None) -> Entry:
         """With that white, for its LR files too."""
         shrunk = {factor: lr.stating(white) for factor, lr in self.shrunk.items()}
         return dataclasses.replace(self, white=white, shrunk=shrunk) if white else self
@@ -83,7 +81,7 @@ def signature(path: epath.PathLike) -> str:
         with epath.Path(path).open("rb") as stream:
             stream.seek(size // 2)
             return f"{size}-{times}-{hashlib.sha256(stream.read(4096)).hexdigest()[:16]}"  # type: ignore[arg-type]
-    except (FileNotFoundError, PermissionError, IsADirectoryError):
+    except FileNotFoundError, PermissionError, IsADirectoryError:
         return ""
 
 
@@ -92,12 +90,12 @@ def from_file(path: epath.Path, name: str) -> Entry:
     return Entry(name, place, signature(path), lambda: path.open("rb"))  # type: ignore[arg-type, return-value]
 
 
-def each(
-    work: Callable[[_Item], _Result], items: Sequence[_Item], label: str, threads: int = _THREADS
-) -> list[_Result]:
+def each[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item], label: str, threads: int = _THREADS
+) -> list[Result]:
     """`work` on every picture. One that fails hides no other: a single error names them all at the end."""
 
-    def attempt(item: _Item) -> tuple:
+    def attempt(item: Item) -> tuple:
         try:
             return work(item), None
         except (UserError, OSError) as error:

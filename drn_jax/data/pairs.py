@@ -26,7 +26,7 @@ class Pair(NamedTuple):
     @classmethod
     def degraded(
         cls, hr: np.ndarray, degrade: Callable[[np.ndarray], np.ndarray], white: float, peak: float
-    ) -> "Pair":
+    ) -> Pair:
         """With the LR picture that `degrade` makes of `hr` on the 0-255 scale."""
         return cls(depth.held(depth.on_255(degrade, hr, white), hr, white), hr, white, peak)
 

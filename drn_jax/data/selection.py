@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import logging
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -15,7 +15,6 @@ from drn_jax.errors import UserError
 from drn_jax.imaging import catalogue, depth, resize, scores
 
 _log = logging.getLogger(__name__)
-_Item = TypeVar("_Item")
 _AUTO_VALIDATION = {"tfds:div2k": "tfds:div2k:validation", "samples:train": "samples:held_out"}
 
 
@@ -59,7 +58,7 @@ def own_validation(train: str) -> str:
     return _AUTO_VALIDATION.get(train.split(",")[0], "")
 
 
-def spread(items: list[_Item], count: int) -> list[_Item]:
+def spread[Item](items: list[Item], count: int) -> list[Item]:
     return items[:: max(1, len(items) // count)][:count] if count else []
 
 

@@ -31,11 +31,6 @@ _ENVIRONMENT = {
 }
 
 
-def cores() -> int:
-    """Those that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _nameless_file() -> IO[bytes]:
     """In memory where that can be had, but not in /dev/shm, which a container keeps small."""
     return open(os.memfd_create("batch"), "rb+") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()

@@ -48,7 +48,7 @@ def markdown(lines: Sequence[Sequence[str]]) -> str:
     cells = [[re.sub(special, r"\\\g<0>", " ".join(cell.split())) for cell in line] for line in lines]
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
-    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in cells)
+    return "\n".join("| " + " | ".join(map(str.ljust, line, widths, strict=True)) + " |" for line in cells)
 
 
 def render(rows: Sequence[Row], sets: Sequence[str]) -> str:

@@ -21,7 +21,7 @@ def enlarging_taps(scale: int, a: float) -> np.ndarray:
     return cubic(np.arange(-2, 3)[:, None] - centres, a)
 
 
-def _matrix(old: int, new: int) -> "scipy.sparse.csr_array":
+def _matrix(old: int, new: int) -> scipy.sparse.csr_array:
     """[new, old]. The kernel is stretched when shrinking, and the border is mirrored."""
     stretch = max(old / new, 1.0)
     centres = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
@@ -62,7 +62,7 @@ def enlarge(image: np.ndarray, factor: int) -> np.ndarray:
 def spread(plane: np.ndarray, factor: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The linear enlargement of [H, W] that is mostly 0, as the rows, columns and values of the rest."""
 
-    def matrix(old: int) -> "scipy.sparse.csr_array":
+    def matrix(old: int) -> scipy.sparse.csr_array:
         centres = np.clip((np.arange(old * factor) + 0.5) / factor - 0.5, 0, old - 1)
         taps, share = np.concatenate([np.floor(centres), np.ceil(centres)]).astype(int), centres % 1
         rows = np.tile(np.arange(old * factor), 2)

@@ -41,7 +41,7 @@ def stands_for(module: nn.Module, variables: Mapping, x: jax.Array) -> bool:
             ours, wanted = (
                 str(jax.make_jaxpr(f)(*arguments)) for f in (functools.partial(module.apply), _unfolded)
             )
-    except (TypeError, flax.errors.InvalidRngError):  # Its shapes are others, or it draws random numbers.
+    except TypeError, flax.errors.InvalidRngError:  # Its shapes are others, or it draws random numbers.
         return False
     return ours == wanted
 

@@ -1,11 +1,12 @@
 """An NNX class as a Linen module, through Flax's bridge."""
 
-import inspect
 from typing import Any
 
 import jax
 from flax import linen as nn
 from flax import nnx
+
+from drn_jax import signatures
 
 
 class Bridged(nn.Module):
@@ -21,7 +22,7 @@ class Bridged(nn.Module):
     def __call__(self, x: jax.Array, train: bool = False) -> Any:
         def call(module: Any, x: jax.Array) -> Any:
             module.train() if train else module.eval()
-            return module(x, **({"train": train} if "train" in inspect.signature(module).parameters else {}))
+            return module(x, **({"train": train} if "train" in signatures.parameters(module) else {}))
 
         # Given here, since the bridge's own would have no stream for dropout to fall back on.
         rngs = {"rngs": nnx.Rngs(self.make_rng("params"))} if self.takes_rngs else {}

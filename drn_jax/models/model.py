@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +12,7 @@ from flax import linen as nn
 from jax import lax
 from jax.typing import DTypeLike
 
+from drn_jax import signatures
 from drn_jax.errors import UserError
 from drn_jax.imaging import pyramid
 from drn_jax.kernels import convolution
@@ -62,7 +62,7 @@ class Model:
         channels: int = 3,
         dual: type | None = None,
         **given: Any,
-    ) -> "Model":
+    ) -> Model:
         """From settings, as `config.model` holds them."""
         if not isinstance(scale, int) or scale not in pyramid.SCALES:
             raise UserError(f"model.scale must be a whole number from 2 to 8, not {scale}.")
@@ -88,7 +88,7 @@ class Model:
         return model
 
     @classmethod
-    def from_stored(cls, settings: Mapping[str, Any], defined: Mapping[str, Any]) -> "Model":
+    def from_stored(cls, settings: Mapping[str, Any], defined: Mapping[str, Any]) -> Model:
         """From `settings` as a file holds them. `defined`, a `config.model`, has any classes that they name.
 
         A dual that it lacks is replaced by the paper's, since P runs without.
@@ -148,7 +148,7 @@ class Model:
         return [dual(factor) for factor in pyramid.factors(self.scale)]
 
     def _mode(self, train: bool) -> dict[str, Any]:
-        return {"train": train} if "train" in inspect.signature(self.primal.__call__).parameters else {}
+        return {"train": train} if "train" in signatures.parameters(self.primal.__call__) else {}
 
     def _padded(self, lr: jax.Array) -> jax.Array:
         """To the `multiple` that P may ask for, by repeating the last row and column."""

@@ -5,7 +5,6 @@ It is a Flax class, Linen or NNX, or the name of a file in this folder that defi
 
 import dataclasses
 import importlib
-import inspect
 import pathlib
 import sys
 from collections.abc import Mapping
@@ -13,6 +12,7 @@ from typing import Any
 
 from flax import linen as nn
 
+from drn_jax import signatures
 from drn_jax.errors import UserError
 
 Network = str | type
@@ -25,7 +25,7 @@ _FOLDER = pathlib.Path(__file__).parent
 
 
 def _is_nnx(found: object) -> bool:
-    nnx = sys.modules.get("flax.nnx")  # It does not import beside every JAX, and is slow to.
+    nnx = sys.modules.get("flax.nnx")  # It is slow to import.
     return nnx is not None and isinstance(found, type) and issubclass(found, nnx.Module)
 
 
@@ -72,7 +72,7 @@ def fields(network: Network) -> dict[str, Any]:
     """What its class is made with, each with its default or MISSING."""
     found, module = {}, class_of(network)
     if _is_nnx(module):
-        for name, one in list(inspect.signature(module.__init__).parameters.items())[1:]:  # type: ignore[misc]
+        for name, one in list(signatures.parameters(module.__init__).items())[1:]:  # type: ignore[misc]
             if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD):
                 found[name] = MISSING if one.default is one.empty else one.default
         return found

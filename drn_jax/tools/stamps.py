@@ -22,7 +22,7 @@ class Stamp(NamedTuple):
     settings: str  # and one of all else that the output depends on.
 
     @classmethod
-    def of(cls, command: str, source: pathlib.Path, settings: object) -> "Stamp":
+    def of(cls, command: str, source: pathlib.Path, settings: object) -> Stamp:
         recipe = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
         return cls(command, digest(source), recipe.hexdigest()[:_DIGITS])
 

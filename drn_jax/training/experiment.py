@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import os
 import pathlib
-from typing import Any, TypeAlias
+from typing import Any
 
 from etils import epath
 from ml_collections import ConfigDict
@@ -22,7 +22,7 @@ from drn_jax.weights import lookup
 from drn_jax.weights.file import Weights
 
 _log = logging.getLogger(__name__)
-Start: TypeAlias = str | os.PathLike[str] | Weights | Predictor  # What a run may be given to start from.
+type Start = str | os.PathLike[str] | Weights | Predictor  # What a run may be given to start from.
 _OF_EVERY_NETWORK = ("network", "dual", "scale", "channels")
 _HEEDED_BY = {"weight_decay": ("adamw", "muon"), "b2": ("adam", "adamw", "muon")}
 

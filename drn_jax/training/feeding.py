@@ -1,6 +1,5 @@
 """Brings batches to the devices. Each host cuts only the examples that its devices hold."""
 
-import collections
 import concurrent.futures
 import contextlib
 import functools
@@ -48,13 +47,7 @@ def load(
 def prefetch(make: Callable[[int], Batch], steps: range, threads: int = 1) -> Generator[Batch]:
     """`make(step)` for each step in order, a few steps ahead, on threads."""
     with concurrent.futures.ThreadPoolExecutor(threads) as pool:
-        pending: collections.deque = collections.deque()
-        for i in steps:
-            pending.append(pool.submit(make, i))
-            if len(pending) > threads + 2:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from pool.map(make, steps, buffersize=threads + 2)
 
 
 def feed(batches: Batches, mesh: Mesh, steps: range) -> Generator[Batch]:
@@ -62,7 +55,7 @@ def feed(batches: Batches, mesh: Mesh, steps: range) -> Generator[Batch]:
     held = len(_held(batches.size, mesh))
     size = held * batches.example_bytes
     count = min(
-        workers.cores(),
+        os.process_cpu_count() or 1,
         _MOST_WORKERS,
         runtime.host_memory() // 8 // (_WORKER_MEMORY + 2 * size + sum(lr.nbytes for lr in batches.unpaired)),
         runtime.device_memory() // 50 * len(mesh.local_devices) // size,  # Each has a batch waiting there.

@@ -19,10 +19,10 @@ class Guard(NamedTuple):
     lowest_loss: jax.Array  # The lowest that `usual_loss` has been.
 
     @classmethod
-    def new(cls) -> "Guard":
+    def new(cls) -> Guard:
         return cls(*jnp.zeros(3, jnp.int32), *jnp.array([0, 0, jnp.inf], jnp.float32))
 
-    def judge(self, loss: jax.Array, norm: jax.Array, spike: float) -> tuple[jax.Array, "Guard"]:
+    def judge(self, loss: jax.Array, norm: jax.Array, spike: float) -> tuple[jax.Array, Guard]:
         """Whether to apply a step with this loss and gradient norm, and the guard after it."""
         # One grey level is added, so that a run of blank crops does not set the bar at zero.
         ordinary = (norm <= spike * (self.usual_norm + 1)) & (loss <= spike * (self.usual_loss + 1))

@@ -41,7 +41,7 @@ def distance(images: jax.Array, targets: jax.Array) -> jax.Array:
 
 def primal(loop: Loop) -> jax.Array:
     """1[paired] · Σᵢ L1(sᵢ, tᵢ)"""
-    return jnp.where(loop.paired, sum(map(distance, loop.sr[::-1], loop.targets[::-1])), 0)
+    return jnp.where(loop.paired, sum(map(distance, loop.sr[::-1], loop.targets[::-1], strict=False)), 0)
 
 
 def dual(loop: Loop) -> jax.Array:
@@ -52,7 +52,7 @@ def dual(loop: Loop) -> jax.Array:
     stages: that, and each other Dᵢ(sᵢ₊₁) against P's own sᵢ.
     """
     x, (s, halved) = loop.targets[0], _halved(loop)
-    paired = sum(map(distance, halved, loop.targets))
+    paired = sum(map(distance, halved, loop.targets, strict=False))
 
     if loop.reading == "loop":
         returned = halved[-1]
@@ -62,7 +62,7 @@ def dual(loop: Loop) -> jax.Array:
     elif loop.reading == "first":
         unpaired = distance(halved[0], x)
     else:
-        unpaired = sum(map(distance, halved, [x, *jax.lax.stop_gradient(s[1:])]))  # type: ignore[assignment]
+        unpaired = sum(map(distance, halved, [x, *jax.lax.stop_gradient(s[1:])], strict=False))  # type: ignore[assignment]
     return jnp.where(loop.paired, paired, unpaired)
 
 

@@ -1,12 +1,12 @@
 """Eq. 2 for a training loop of your own."""
 
-import inspect
 from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from drn_jax import signatures
 from drn_jax.errors import UserError
 from drn_jax.imaging import pyramid, resize
 from drn_jax.training import losses
@@ -22,7 +22,7 @@ def _shrunk(hr: jax.Array, height: int, width: int) -> jax.Array:
 
 
 def _takes_a_level(shrink: Callable) -> bool:
-    parameters = inspect.signature(shrink).parameters.values()
+    parameters = signatures.parameters(shrink).values()
     return sum(one.default is one.empty and one.kind <= one.POSITIONAL_OR_KEYWORD for one in parameters) == 2
 
 
@@ -60,7 +60,8 @@ def dual_regression_loss(
     elif _takes_a_level(shrink):
         duals = [lambda image, i=i: shrink(i, image) for i in range(len(sizes) - 1)]  # type: ignore[misc]
     else:
-        duals = [shrink] * (1 if jax.eval_shape(shrink, images[-1]).shape == lr.shape else len(sizes) - 1)
+        whole_way = jax.eval_shape(lambda: shrink(images[-1])).shape == lr.shape
+        duals = [shrink] * (1 if whole_way else len(sizes) - 1)
     if len(duals) not in (1, len(sizes) - 1):
         raise UserError(
             f"×{scale} takes a dual for each of the factors {pyramid.factors(scale)}, or one in all."

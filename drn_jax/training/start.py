@@ -23,7 +23,7 @@ def fresh(model: Model, seed: int, init: str) -> Params:
     if init == "bicubic" and hasattr(model.primal, "start_as_bicubic"):
         try:
             model.primal.start_as_bicubic(params["primal"])
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             raise UserError(
                 "model.init=bicubic does not fit the edited network. Edit its `start_as_bicubic` too, or "
                 "give --config.model.init=pytorch."

@@ -57,7 +57,7 @@ class Recipe:
     accumulate: int = 1
 
     @classmethod
-    def from_config(cls, config: ConfigDict, model: Model) -> "Recipe":
+    def from_config(cls, config: ConfigDict, model: Model) -> Recipe:
         settings = config.optimizer
         frozen = optimizers.frozen({network: model.shapes[network] for network in NETWORKS}, settings.freeze)
         return cls(

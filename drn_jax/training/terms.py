@@ -11,6 +11,7 @@ import optax
 from flax import linen as nn
 from ml_collections import ConfigDict
 
+from drn_jax import signatures
 from drn_jax.errors import UserError
 from drn_jax.models.model import rngs
 from drn_jax.training import losses
@@ -85,9 +86,12 @@ def _is_term(function: object) -> bool:
     """Its first parameter is `loop`, by name or by type, and any others have defaults."""
     if not inspect.isfunction(function) or function.__name__.startswith("_"):
         return False
-    first, *rest = *inspect.signature(function).parameters.values(), None
-    is_loop = first is not None and (first.name == "loop" or first.annotation in (Loop, "Loop"))
-    return is_loop and all(other is None or other.default is not other.empty for other in rest)
+    if not (parameters := signatures.parameters(function)):
+        return False
+    first, *rest = parameters.values()
+    kind = getattr(first.annotation, "__forward_arg__", first.annotation)
+    is_loop = first.name == "loop" or kind in (Loop, "Loop")
+    return is_loop and all(other.default is not other.empty for other in rest)
 
 
 def named(settings: ConfigDict) -> tuple[dict[str, Callable], dict[str, float]]:

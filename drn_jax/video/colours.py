@@ -32,7 +32,7 @@ class Colours:
     deep: bool  # More than 8 bits.
 
     @classmethod
-    def of(cls, frame: Any) -> "Colours":
+    def of(cls, frame: Any) -> Colours:
         """Players guess an untagged matrix from the size, so the guess must be made before enlarging."""
         guess = 1 if frame.height > 576 or frame.width >= 1280 else 6
         return cls(

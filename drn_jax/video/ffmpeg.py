@@ -39,10 +39,8 @@ def fraction(ratio: Any, default: Fraction | int = 1) -> Fraction:
 def open_input(file: pathlib.Path | io.BytesIO) -> Any:
     """Only ever a local file, whatever its name looks like and whatever it refers to."""
     av = pyav()
-    # Tags that are not UTF-8 keep their bytes. From version 19 that is the only way.
-    lenient = {"metadata_errors": "surrogateescape"} if av.__version__.startswith("18.") else {}
     name = file if isinstance(file, io.BytesIO) else os.path.abspath(file)
-    container = av.open(name, "r", options={"protocol_whitelist": "file"}, **lenient)
+    container = av.open(name, "r", options={"protocol_whitelist": "file"})
     # Making up missing times reads ahead for a later one: where a clock restarts, for hours of video.
     container.flags &= ~av.container.Flags.gen_pts.value
     return container

@@ -13,7 +13,7 @@ class Light(NamedTuple):
     levels: tuple[int, ...]  # MaxCLL and MaxFALL.
 
     @classmethod
-    def of(cls, frame: Any) -> "Light":
+    def of(cls, frame: Any) -> Light:
         display: tuple[int, ...] = ()
         if data := frame.side_data.get("MASTERING_DISPLAY_METADATA"):
             # Ten ratios (red, green, blue, white, least and most light), and whether each part is set.

@@ -65,7 +65,7 @@ def verdicts(decoder: Decoder, keys: list[Key], start: float) -> dict[Look, str]
                 if frame.look == look:
                     lumas.append(frame.decoded.to_ndarray(format="gray")[:, ::step].astype(np.int16))
                     flagged |= {look} if frame.decoded.interlaced_frame else set()
-            votes[look].update(filter(None, map(_vote, lumas, lumas[1:])))
+            votes[look].update(filter(None, map(_vote, lumas, lumas[1:], strict=False)))
     found = {}
     for look, count in votes.items():
         order, total = max(ORDERS, key=lambda name: count[name]), max(4, count.total())

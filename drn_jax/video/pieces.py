@@ -29,7 +29,7 @@ def _load(path: pathlib.Path) -> dict[str, np.ndarray] | None:
     try:
         with path.open("rb") as stream, np.load(stream) as arrays:
             return dict(arrays)
-    except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile):
+    except FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile:
         return None
 
 

@@ -71,7 +71,7 @@ def _contents(path: epath.PathLike) -> tuple[dict[str, np.ndarray], dict[str, An
         # The library reads metadata only from local files. It is in the JSON after the length.
         metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
         header = json.loads(metadata["drn_jax"])
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError):
+    except safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError:
         header = None
     match header:
         case {"format_version": int(version)} if version > FORMAT_VERSION:

@@ -247,7 +247,8 @@ def _dot(graph: Graph, equation: Any, a: Any, b: Any) -> Tensor:
     free = [letter for letter in left + right if (letter in left) != (letter in right)]
     formula = "{},{}->{}".format(*map("".join, (left, right, [left[i] for i in paired[0]] + free)))
     factors = [getattr(x, "factor", 1.0) for x in (a, b)]
-    name = graph.add("Einsum", *map(graph.stored, (a, b), map(range, ranks), factors), equation=formula)
+    operands = map(graph.stored, (a, b), map(range, ranks), factors, strict=True)
+    name = graph.add("Einsum", *operands, equation=formula)
     return Tensor(name, tuple(range(len(_shape(equation)))), math.prod(factors))
 
 

@@ -32,7 +32,7 @@ class Tensor:
         """What is given for each of the array's axes, in the tensor's order."""
         return [by_axis[axis] for axis in self.axes]
 
-    def named(self, name: str) -> "Tensor":
+    def named(self, name: str) -> Tensor:
         return dataclasses.replace(self, name=name)
 
 

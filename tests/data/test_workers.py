@@ -24,7 +24,7 @@ def pyramids(photos, tmp_path):
 
 
 def _equal(a, b):
-    return all(map(np.array_equal, (*a.pyramid, a.paired), (*b.pyramid, b.paired)))
+    return all(map(np.array_equal, (*a.pyramid, a.paired), (*b.pyramid, b.paired), strict=True))
 
 
 def _workers(parent=None):
@@ -33,7 +33,7 @@ def _workers(parent=None):
 
 @pytest.mark.parametrize(("cores", "count"), [(1, 0), (2, 2)])
 def test_the_feed_is_the_same_with_a_worker_for_each_core(pyramids, monkeypatch, cores, count):
-    monkeypatch.setattr(workers, "cores", lambda: cores)
+    monkeypatch.setattr("os.process_cpu_count", lambda: cores)
     real = catalogue.DEGRADATIONS["mild"]
     batches = Batches(pyramids, 3, 4, 16, real, [pyramids[0][-1].pixels()], 1, candidates=2)
     wanted = [batches(step) for step in range(5, 25)]
@@ -43,7 +43,7 @@ def test_the_feed_is_the_same_with_a_worker_for_each_core(pyramids, monkeypatch,
         fed = [next(feed) for _ in wanted]
         assert len(_workers()) == count
         assert not any("jaxlib" in part.path for worker in _workers() for part in worker.memory_maps())
-    assert all(map(_equal, fed, wanted)) and not _workers()
+    assert all(map(_equal, fed, wanted, strict=True)) and not _workers()
 
 
 def test_a_run_outlives_its_workers_and_sees_their_errors(pyramids):

@@ -9,13 +9,14 @@ import optax
 import pytest
 import safetensors.numpy
 from flax import linen as nn
+from flax import nnx
 from helpers import FIXTURES, TINY, flags, photo
 
 import drn_jax
 from drn_jax import config as config_lib
 from drn_jax.errors import UserError
 from drn_jax.models import drn
-from drn_jax.training import experiment
+from drn_jax.training import experiment, terms
 from drn_jax.training.workdir import objects
 from drn_jax.weights import file, lookup
 
@@ -142,6 +143,30 @@ def test_a_library_run_with_annotations_a_dual_without_parameters_and_a_logger(p
         drn_jax.train(config, tmp_path)
 
 
+def test_annotations_may_name_what_only_a_type_checker_imports(photos, tmp_path):
+    """Not in a Linen class, whose signature Flax itself evaluates."""
+
+    class Net(nnx.Module):
+        def __init__(self, scale: Scale, *, rngs: Rngs):  # noqa: F821
+            self.scale, self.layer = scale, nnx.Linear(3, 3, rngs=rngs)
+
+        def __call__(self, lr: Picture) -> Picture:  # noqa: F821
+            return self.layer(lr).repeat(self.scale, 1).repeat(self.scale, 2)
+
+    def bright(it: Loop) -> Array:  # noqa: F821
+        return it.sr[-1].mean(axis=(1, 2, 3))
+
+    def shrink(sr: Picture) -> Picture:  # noqa: F821
+        return sr[:, ::2, ::2]
+
+    config = _tiny(photos, model__network=Net, loss__bright_weight=0.1)
+    config.loss.terms = {"bright": bright}
+    assert drn_jax.train(config, tmp_path).upscale(photo()).shape == (128, 128, 3)
+    assert terms._is_term(bright) and not terms._is_term(shrink)
+    sr = np.ones((1, 4, 4, 3), np.float32)
+    assert drn_jax.dual_regression_loss(sr, 3 * shrink(sr), sr, shrink) == pytest.approx(0.2)
+
+
 def test_loading_changes_no_setting_of_jax(monkeypatch):
     monkeypatch.setattr(jax.config, "update", None)
     monkeypatch.setattr(type(jax.config), "values", dict.fromkeys(jax.config.values))
@@ -157,11 +182,6 @@ def test_another_dual_leaves_all_weights_loading(photos, tmp_path, logged):
 
 
 def test_an_nnx_network_trains_resumes_and_loads(photos, tmp_path):
-    try:
-        from flax import nnx
-    except (ImportError, AttributeError, TypeError):
-        pytest.skip("flax.nnx does not import beside this JAX")
-
     class Net(nnx.Module):
         def __init__(self, scale, channels, features=4, *, rngs):
             self.scale = scale

@@ -30,7 +30,8 @@ def test_official_files_go_both_ways_bit_for_bit(cli, torch, tmp_path, name):
     assert file.load(ours).digest() == file.load(source / "weights.safetensors").digest()
     cli("convert", ours, f"--output={tmp_path / 'a.pt'}")
     for old, new in (("primal.pt", "a.pt"), ("dual.pt", "a_dual.pt")):
-        torch.testing.assert_close(torch.load(tmp_path / new), torch.load(source / old), rtol=0, atol=0)
+        wanted = torch.load(source / old, weights_only=False)  # Or PyTorch refuses its old format.
+        torch.testing.assert_close(torch.load(tmp_path / new), wanted, rtol=0, atol=0)
 
 
 def test_official_files_load_strictly_and_run_no_code(torch, tmp_path):
@@ -38,7 +39,7 @@ def test_official_files_load_strictly_and_run_no_code(torch, tmp_path):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    state, path = torch.load(VECTORS / "x4_b2_f4/primal.pt"), tmp_path / "a.pt"
+    state, path = torch.load(VECTORS / "x4_b2_f4/primal.pt", weights_only=False), tmp_path / "a.pt"
     torch.save({f"module.{name}": tensor for name, tensor in state.items()}, path)
     assert lookup.load(path, VECTORS / "x4_b2_f4/dual.pt").digest() == file.load(SMALL).digest()
     for content, message in (

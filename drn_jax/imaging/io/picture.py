@@ -29,7 +29,7 @@ class Picture:
     starts_with_rgb: bool = False  # Of more than three bands, the file calls the first ones R, G and B.
 
     @classmethod
-    def split(cls, pixels: np.ndarray, alpha: bool | None = None) -> "Picture":
+    def split(cls, pixels: np.ndarray, alpha: bool | None = None) -> Picture:
         """From [H, W, C], whose last channel may be `alpha`. By default a second or fourth one is."""
         alpha = pixels.shape[2] in (2, 4) if alpha is None else alpha
         return cls(pixels[..., :-1], pixels[..., -1:]) if alpha else cls(pixels)

@@ -75,7 +75,7 @@ def exif_tags(exif: bytes | None) -> dict:
     try:
         tags.load(exif or b"")
         return dict(tags) | tags.get_ifd(_EXIF_FOLDER)
-    except (SyntaxError, ValueError, OSError):  # Broken metadata is no reason to refuse the pixels.
+    except SyntaxError, ValueError, OSError:  # Broken metadata is no reason to refuse the pixels.
         return {}
 
 

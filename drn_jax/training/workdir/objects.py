@@ -13,6 +13,7 @@ import numpy as np
 import optax
 from flax import linen as nn
 
+from drn_jax import signatures
 from drn_jax.models import networks
 from drn_jax.training.terms import Term
 
@@ -21,7 +22,7 @@ _DEPTH = 6  # Of functions within functions. Optax's chains keep their numbers s
 
 def _captured(function: Any) -> dict[str, Any]:
     """Its defaults, and what it takes from its module and from the function that made it."""
-    parameters = inspect.signature(function).parameters
+    parameters = signatures.parameters(function)
     defaults = {name: one.default for name, one in parameters.items() if one.default is not one.empty}
     outer = inspect.getclosurevars(function)
     return dict(sorted({**outer.globals, **outer.nonlocals, **defaults}.items(), key=lambda item: item[0]))

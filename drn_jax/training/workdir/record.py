@@ -77,7 +77,7 @@ def _record(path: epath.Path) -> dict[str, Any] | None:
     """None if the file is missing, damaged or another program's."""
     try:
         record = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return None
     match record:
         case {"format_version": int(version)} if version > FORMAT_VERSION:
