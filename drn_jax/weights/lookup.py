@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from drn_jax.errors import UserError
 from drn_jax.weights import file, official, released
 
-SHIPPED = ("x4", "x8", "x2-real", "x4-real", "x8-real")
+SHIPPED = ("x4", "x4-s", "x8", "x2-real", "x4-real", "x8-real")
 WORKDIR_FILE = "weights.safetensors"
 
 

@@ -113,3 +113,10 @@ def test_shipped_weights_have_duals_and_beat_bicubic(name):
         scores.psnr(model.upscale(lr), hr, model.scale)
         > scores.psnr(resize.enlarge(lr, model.scale), hr, model.scale) + 0.5
     )
+
+
+def test_x4_s_is_the_papers_network_at_the_end_of_its_config():
+    weights = lookup.load("x4-s")
+    assert weights.model == Model.of(4, blocks=30, width=16)
+    assert sum(x.size for x in jax.tree.leaves(weights.params["primal"])) == 4_804_065
+    assert weights.notes["step"] == drn_jax.load_config("x4_s").steps

@@ -136,7 +136,7 @@ def test_what_has_no_translation_is_named():
         _translated(lambda x: x.cumsum(1))
 
 
-@pytest.mark.parametrize("name", ["x4", "x2-real", "x4-real", "x8-real"])
+@pytest.mark.parametrize("name", ["x4", "x4-s", "x2-real", "x4-real", "x8-real"])
 def test_shipped_weights_as_hosts_run_them(cli, tmp_path, name):
     from onnxruntime.transformers import float16
 
