@@ -4,11 +4,12 @@
 
 The list gives each picture's repository on GitHub, its commit, and its licence as that repository states
 it. The set has `photos/`, `art/` (comics and engravings), `held_out/` and `CREDITS.tsv`. For the `-real`
-weights it also has `grey/` (some of the photos again), `tints/` (drawn here), and `fonts/` and
-`held_out_fonts/`, which need Debian's apt-get.
+weights it also has `grey/` (some of the photos again), `tints/`, and `cartoons/`, `fonts/` and a
+`held_out_` folder of each, which need Debian's apt-get.
 """
 
 import argparse
+import contextlib
 import csv
 import math
 import pathlib
@@ -16,10 +17,12 @@ import re
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Callable, Iterator
 
 import numpy as np
+import pages
 import pyvips
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from drn_jax.data import entries
 
@@ -33,7 +36,8 @@ _FONTS = {
     "held_out_fonts": "freefont-ttf paratype",
 }
 _RARE_FACES = re.compile("Thin|Hair|Light|Black|Heavy|Extra|Semi|Medium|Cond|Bold-?It|BoldOb|Display|08")
-_TINTS = 40
+_SUBJECTS = "animals buildings education food people plants tools transportation"
+_MALFORMED = "man_crystal_felipe_macie_01"
 _GREY_EVERY = 6
 
 
@@ -66,37 +70,37 @@ def _write(row: dict[str, str], name: str, clones: pathlib.Path, output: pathlib
         pyvips.Image.new_from_array(tile).pngsave(folder / f"{name}-{i}.png", compression=1)
 
 
-def _fonts(families: str, folder: pathlib.Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
+@contextlib.contextmanager
+def _unpacked(packages: list[str]) -> Iterator[pathlib.Path]:
     with tempfile.TemporaryDirectory() as scratch:
-        packages = [f"fonts-{family}" for family in families.split()]
         subprocess.run(["apt-get", "download", "-qq", *packages], cwd=scratch, check=True)
         for package in list(pathlib.Path(scratch).glob("*.deb")):
             subprocess.run(["dpkg", "-x", package, scratch], check=True)
-        for face in pathlib.Path(scratch).rglob("*.[ot]tf"):
+        yield pathlib.Path(scratch)
+
+
+def _fonts(families: str, folder: pathlib.Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    with _unpacked([f"fonts-{family}" for family in families.split()]) as root:
+        for face in root.rglob("*.[ot]tf"):
             if not (face.is_symlink() or _RARE_FACES.search(face.name)):
                 shutil.copy(face, folder)
 
 
-def _tints(seed: int) -> Image.Image:
-    """Bright flat colours that meet without an outline. Some have dots coarse enough to be kept."""
-    rng = np.random.default_rng(seed)
-    pen = ImageDraw.Draw(page := Image.new("RGB", (SIDE, SIDE), "white"))
+def _draw(page: Callable[[int], Image.Image], seeds: range, folder: pathlib.Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    entries.each(lambda seed: page(seed).save(folder / f"{seed:02}.png", compress_level=1), seeds, "Drawing")
 
-    def colour() -> tuple[int, ...]:
-        return tuple(np.where(rng.random(3) < 0.7, 255 * rng.integers(2, size=3), rng.integers(256, size=3)))
 
-    for _ in range(60):
-        corner = rng.integers(-150, SIDE, 2)
-        box = [*corner, *(corner + rng.integers(80, 450, 2))]
-        (pen.rectangle if rng.random() < 0.6 else pen.ellipse)(box, colour())
-        if rng.random() < 0.15:
-            period, ink = int(rng.integers(32, 64)), colour()
-            radius = period * rng.uniform(0.12, 0.35)
-            for row, y in enumerate(range(box[1], box[3], period // 2)):
-                for x in range(box[0] + row % 2 * period // 2, box[2], period):
-                    pen.circle((x, y), radius, ink)
-    return page.reduce(2)
+def _cartoons(output: pathlib.Path) -> None:
+    with _unpacked(["openclipart-svg"]) as root:
+        folders = (root / "usr/share/openclipart/svg" / subject for subject in _SUBJECTS.split())
+        found = sorted(path for folder in folders for path in folder.rglob("*.svg"))
+        art = [path for path in found if not (path.is_symlink() or path.stem == _MALFORMED)]
+        held_out = art[::20]
+        trained = [path for path in art if path not in held_out]
+        _draw(lambda seed: pages.cartoon(seed, trained), range(700), output / "cartoons")
+        _draw(lambda seed: pages.cartoon(seed, held_out), range(700, 721), output / "held_out_cartoons")
 
 
 def main() -> None:
@@ -114,9 +118,8 @@ def main() -> None:
     (flags.output / "grey").mkdir(exist_ok=True)
     for photo in sorted((flags.output / "photos").iterdir())[::_GREY_EVERY]:
         Image.open(photo).convert("L").convert("RGB").save(flags.output / "grey" / photo.name)
-    (flags.output / "tints").mkdir(exist_ok=True)
-    for seed in range(_TINTS):
-        _tints(seed).save(flags.output / "tints" / f"{seed:02}.png")
+    _draw(pages.tints, range(40), flags.output / "tints")
+    _cartoons(flags.output)
     shutil.copy(LIST, flags.output / "CREDITS.tsv")  # NNNN-*.png is from its row NNNN, counted from 0.
 
 
