@@ -4,8 +4,8 @@
 
 The list gives each picture's repository on GitHub, its commit, and its licence as that repository states
 it. The set has `photos/`, `art/` (comics and engravings), `held_out/` and `CREDITS.tsv`. For the `-real`
-weights it also has `grey/` (some of the photos again), `tints/`, and `cartoons/`, `fonts/` and a
-`held_out_` folder of each, which need Debian's apt-get.
+weights it also has `grey/` (some of the photos again), `tints/`, and folders of cartoons and of fonts,
+which need Debian's apt-get.
 """
 
 import argparse
@@ -99,7 +99,8 @@ def _cartoons(output: pathlib.Path) -> None:
         art = [path for path in found if not (path.is_symlink() or path.stem == _MALFORMED)]
         held_out = art[::20]
         trained = [path for path in art if path not in held_out]
-        _draw(lambda seed: pages.cartoon(seed, trained), range(700), output / "cartoons")
+        _draw(lambda seed: pages.cartoon(seed, trained), range(250), output / "cartoons")
+        _draw(lambda seed: pages.cartoon(seed, trained), range(250, 700), output / "more_cartoons")
         _draw(lambda seed: pages.cartoon(seed, held_out), range(700, 721), output / "held_out_cartoons")
 
 

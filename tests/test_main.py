@@ -14,7 +14,7 @@ def test_help_imports_nothing_heavy():
 @pytest.mark.parametrize(
     "name",
     [path.name for path in sorted((ROOT / "configs").glob("[a-z]*.py"))]
-    + ["x8.py:L", "adapt.py:paper", "swift.py:x3", "compact.py:x8", "compact.py:x4-real"],
+    + ["x8.py:L", "adapt.py:paper", "swift.py:x3", "swift.py:x4-real", "compact.py:x8", "compact.py:x4-real"],
 )
 def test_every_config_is_valid_and_found_from_anywhere(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -1,17 +1,19 @@
 """What Swift promises. Most of it holds whatever its weights are, so those are random."""
 
 import functools
+import io
 
 import jax
 import numpy as np
 import pytest
 import scipy.ndimage
 from helpers import difference, photo
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import drn_jax
 from drn_jax import config_files
 from drn_jax.errors import UserError
+from drn_jax.imaging import scores
 from drn_jax.inference import forward, windows
 from drn_jax.inference.predictor import Predictor
 from drn_jax.models import layers
@@ -103,6 +105,17 @@ def test_the_shipped_swifts_keep_flat_colours_and_turn_dither_into_its_tone(scal
         lr = np.asarray(Image.new("L", (48, 48), grey).convert("1").convert("RGB"))
         sr = model.upscale(lr)[border:-border, border:-border]
         assert abs(sr.mean() - grey) < 3 and sr.std() < lr.std() / 10
+
+
+def test_the_default_weights_restore_a_cartoons_lines():
+    pen = ImageDraw.Draw(page := Image.new("RGB", (1024, 1024), "#7a82b8"))
+    pen.ellipse((150, 200, 880, 1100), "#ecc9b8", "#30222a", 14)
+    pen.polygon((100, 60, 900, 120, 620, 640, 520, 300, 240, 700), "#4f5c96", "#20243c", 14)
+    hr = page.reduce(4)
+    hr.resize((64, 64), Image.Resampling.BILINEAR).save(saved := io.BytesIO(), "JPEG", quality=70)
+    lr = Image.open(saved)
+    ours, lanczos = drn_jax.load().upscale(np.asarray(lr)), lr.resize(hr.size, Image.Resampling.LANCZOS)
+    assert scores.psnr(ours, np.asarray(hr), 4) > scores.psnr(np.asarray(lanczos), np.asarray(hr), 4) + 5
 
 
 @pytest.mark.parametrize(
