@@ -1,10 +1,11 @@
-"""What the training benchmarks share: flags, the split of the photos, and a run by name."""
+"""What the benchmarks share: flags, the split of the photos, and a run by name."""
 
 import argparse
 import os
 import pathlib
 from typing import Any, NamedTuple
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from drn_jax import config_files, runtime
@@ -65,6 +66,12 @@ def run(settings: ConfigDict, workdir: pathlib.Path) -> Weights:
 def examples(folder: pathlib.Path, scale: int, count: int | None = None) -> list[sets.Example]:
     entries = list(sets.pictures(folder, scale, "bicubic").items())[:count]
     return [sets.Example(folder.name, name, *sets.pair(entry, scale, "bicubic")) for name, entry in entries]
+
+
+def pairs(kind: pathlib.Path) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """LR and HR by name, as KIND/LR and KIND/HR hold them. `examples` would make LR anew."""
+    lrs = {path.stem: path for path in files.find(kind / "LR")}
+    return {hr.stem: (files.read(lrs[hr.stem]).rgb(), files.read(hr).rgb()) for hr in files.find(kind / "HR")}
 
 
 def score(weights: Weights | None, pictures: list[sets.Example]) -> tuple[float, float]:

@@ -10,13 +10,13 @@ import argparse
 import pathlib
 from collections.abc import Iterable
 
+import common
 import numpy as np
 import scipy.signal
 from PIL import Image
 
 import drn_jax
 from drn_jax.evaluation import table
-from drn_jax.imaging.io import files
 
 _HARD = np.ones(20) / 20
 _PATCHES = {"hard patch": _HARD, "soft patch": np.convolve(_HARD, _HARD)}
@@ -41,15 +41,13 @@ def main() -> None:
     parser.add_argument("--weights", default="x4-real")
     flags = parser.parse_args()
     model = drn_jax.load(flags.weights)
-    lrs, hrs = (
-        [files.read(path).rgb() for path in sorted(flags.set.glob(f"*/{size}/*"))] for size in ("LR", "HR")
-    )
+    pairs = [pair for hr in flags.set.glob("*/HR") for pair in common.pairs(hr.parent).values()]
     greys = [Image.new("L", (_SIDE, _SIDE), grey) for grey in range(16, 256, 16)]
     dithered = [np.asarray(grey.convert("1").convert("RGB")) for grey in greys]
     flat = [np.asarray(grey.resize((_SIDE * model.scale,) * 2).convert("RGB")) for grey in greys]
     rows = [
-        _row("pairs, enlarged", ((lr, model.upscale(lr)) for lr in lrs)),
-        _row("their originals", zip(lrs, hrs, strict=True)),
+        _row("pairs, enlarged", ((lr, model.upscale(lr)) for lr, _ in pairs)),
+        _row("their originals", pairs),
         _row("dither, enlarged", ((lr, model.upscale(lr)) for lr in dithered)),
         _row("its flat grey", zip(dithered, flat, strict=True)),
     ]
